@@ -1,0 +1,134 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Credential, Endpoint, Name, Pipeline, redact};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Kind {
+    Source,
+    Destination,
+    Pipeline,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Source, Self::Destination, Self::Pipeline];
+
+    /// The kind's segment in resource names and API paths.
+    pub fn collection(self) -> &'static str {
+        match self {
+            Self::Source => "sources",
+            Self::Destination => "destinations",
+            Self::Pipeline => "pipelines",
+        }
+    }
+
+    /// Reads a kind in the singular or the plural, in any letter case.
+    pub fn from_collection(word: &str) -> Option<Self> {
+        let word = word.to_ascii_lowercase();
+        Self::ALL.into_iter().find(|kind| kind.collection().trim_end_matches('s') == word.trim_end_matches('s'))
+    }
+
+    pub fn full_name(self, workspace: &Name, name: &Name) -> String {
+        format!("workspaces/{workspace}/{}/{name}", self.collection())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping with a name")]
+pub struct Metadata {
+    /// Unique among the documents of its kind.
+    pub name: Name,
+    /// Free text for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// Free names and values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(tag = "kind", content = "spec")]
+pub enum Spec {
+    Source(Endpoint),
+    Destination(Endpoint),
+    Pipeline(Box<Pipeline>),
+}
+
+/// A checked document, with its relative paths made absolute.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Document {
+    pub metadata: Metadata,
+    #[serde(flatten)]
+    pub spec: Spec,
+}
+
+impl Document {
+    pub const API_VERSION: &str = "tidemill/v1";
+
+    pub fn name(&self) -> &Name {
+        &self.metadata.name
+    }
+
+    pub fn kind(&self) -> Kind {
+        match self.spec {
+            Spec::Source(_) => Kind::Source,
+            Spec::Destination(_) => Kind::Destination,
+            Spec::Pipeline(_) => Kind::Pipeline,
+        }
+    }
+
+    pub fn pipeline(&self) -> Option<&Pipeline> {
+        match &self.spec {
+            Spec::Pipeline(pipeline) => Some(pipeline),
+            _ => None,
+        }
+    }
+
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        match &self.spec {
+            Spec::Source(endpoint) | Spec::Destination(endpoint) => Some(endpoint),
+            Spec::Pipeline(_) => None,
+        }
+    }
+
+    /// The document with every credential that was typed into it masked.
+    #[must_use]
+    pub fn redacted(&self) -> Self {
+        let mask_urls = |text: &mut String| *text = redact::urls(text).into_owned();
+        let mask = |credential: &mut Credential, whole: bool| match credential {
+            Credential::Text(text) if whole => *text = redact::MASK.into(),
+            Credential::Text(text) => mask_urls(text),
+            Credential::Reference(_) => {}
+        };
+        let mut shown = self.clone();
+        match &mut shown.spec {
+            Spec::Source(endpoint) | Spec::Destination(endpoint) => {
+                mask(&mut endpoint.url, false);
+                endpoint.password.iter_mut().for_each(|password| mask(password, true));
+            }
+            Spec::Pipeline(pipeline) => {
+                pipeline.command.iter_mut().flat_map(|command| command.words_mut()).for_each(mask_urls);
+                pipeline.env.iter_mut().for_each(|(name, value)| mask(value, redact::is_sensitive(name)));
+            }
+        }
+        shown
+    }
+}
+
+/// Written as users write it, so that what `get` prints can be applied.
+impl Serialize for Document {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(4))?;
+        map.serialize_entry("apiVersion", Self::API_VERSION)?;
+        map.serialize_entry("kind", &self.kind())?;
+        map.serialize_entry("metadata", &self.metadata)?;
+        match &self.spec {
+            Spec::Source(endpoint) | Spec::Destination(endpoint) => map.serialize_entry("spec", endpoint)?,
+            Spec::Pipeline(pipeline) => map.serialize_entry("spec", pipeline)?,
+        }
+        map.end()
+    }
+}

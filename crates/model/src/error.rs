@@ -1,0 +1,120 @@
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// gRPC's status codes. The code decides the HTTP status, and whether a sync tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Cancelled,
+    Unknown,
+    InvalidArgument,
+    DeadlineExceeded,
+    NotFound,
+    AlreadyExists,
+    PermissionDenied,
+    ResourceExhausted,
+    FailedPrecondition,
+    /// Lost a race with another writer.
+    Aborted,
+    /// A value does not fit its column.
+    OutOfRange,
+    Internal,
+    /// A server is out of reach.
+    Unavailable,
+    DataLoss,
+    Unauthenticated,
+}
+
+/// What went wrong and, where there is one, what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Error {
+    /// Passwords inside URLs are masked here, so that no caller has to remember it.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: crate::redact::urls(&message.into()).into_owned(), remedy: None }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(Code::NotFound, message)
+    }
+
+    pub fn precondition(message: impl Into<String>) -> Self {
+        Self::new(Code::FailedPrecondition, message)
+    }
+
+    pub fn internal(cause: impl fmt::Display) -> Self {
+        Self::new(Code::Internal, cause.to_string())
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Code::Cancelled, "stopped before the end")
+    }
+
+    /// Says where it happened, before the message.
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{}: {}", crate::redact::urls(&place.to_string()), self.message);
+        self
+    }
+
+    #[must_use]
+    pub fn remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.remedy = Some(remedy.into());
+        self
+    }
+
+    /// Whether the same work may well succeed a moment later.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.code, Code::Unavailable | Code::Aborted)
+    }
+
+    pub fn disk_full(message: impl Into<String>) -> Self {
+        Self::new(Code::ResourceExhausted, message).remedy("free some disk space, then try again")
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", crate::word(&self.code), self.message)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, "\n  help: {remedy}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        let message = error.to_string();
+        match error.kind() {
+            NotFound => Self::not_found(message).remedy("check the path"),
+            PermissionDenied | ReadOnlyFilesystem => {
+                Self::new(Code::PermissionDenied, message).remedy("check the owner and mode of the path")
+            }
+            StorageFull | QuotaExceeded | FileTooLarge => Self::disk_full(message),
+            AlreadyExists => Self::new(Code::AlreadyExists, message),
+            IsADirectory | NotADirectory | InvalidData | InvalidInput => Self::invalid(message),
+            BrokenPipe => Self::new(Code::Cancelled, message),
+            _ => Self::new(Code::Unknown, message),
+        }
+    }
+}
+
+impl From<tidemill_calendar::Refusal> for Error {
+    fn from(refusal: tidemill_calendar::Refusal) -> Self {
+        Self::invalid(refusal.0)
+    }
+}

@@ -1,0 +1,40 @@
+//! The words that every crate shares: names, documents, runs, ledger entries and errors. No I/O.
+
+mod document;
+mod endpoint;
+mod error;
+mod ledger;
+mod name;
+mod pipeline;
+pub mod redact;
+mod rule;
+mod run;
+mod stream;
+
+pub use document::{Document, Kind, Metadata, Spec};
+pub use endpoint::{Credential, Endpoint, Format, Location, Reference};
+pub use error::{Code, Error, Result};
+pub use ledger::{Decision, Entry, SkipReason, WaitReason};
+pub use name::{Name, PipelineId};
+pub use pipeline::{Command, Pipeline, PipelineDestination, PipelineSource, Resources, Rollout, Size};
+pub use rule::{CatchUp, Duration, Overlap, Rule};
+pub use run::{Report, Run, RunId, RunState, StreamReport, Trigger};
+pub use stream::{Lookback, Stream, SyncMode, WriteMode};
+
+/// The word that documents and JSON use for a variant of a plain enum.
+pub fn word(variant: &impl serde::Serialize) -> String {
+    match serde_json::to_value(variant) {
+        Ok(serde_json::Value::String(word)) => word,
+        _ => String::new(),
+    }
+}
+
+/// The variant of a plain enum that a word names.
+pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T> {
+    T::deserialize(serde::de::value::StrDeserializer::<serde::de::value::Error>::new(word))
+        .map_err(|error| Error::invalid(error.to_string()))
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,87 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use crate::Error;
+
+/// The name of a workspace, document, rule or secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub fn default_workspace() -> Self {
+        Self("default".into())
+    }
+
+    /// The name of a rule that has none: its place in the list.
+    pub fn ordinal(place: usize) -> Self {
+        Self(place.to_string().into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        if text.len() <= 63 && text.starts_with(plain) && text.chars().all(|c| plain(c) || c == '-' || c == '_') {
+            return Ok(Self(text.into()));
+        }
+        let shape = "up to 63 lower-case letters, digits, - and _, starting with a letter or digit";
+        Err(Error::invalid(format!("{text:?} isn't a name: use {shape}")))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(|error: Error| de::Error::custom(error.message))
+    }
+}
+
+impl JsonSchema for Name {
+    fn schema_name() -> Cow<'static, str> {
+        "Name".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "type": "string", "pattern": "^[a-z0-9][a-z0-9_-]{0,62}$" })
+    }
+}
+
+/// Prints as the full resource name, `workspaces/default/pipelines/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PipelineId {
+    pub workspace: Name,
+    #[serde(rename = "pipeline")]
+    pub name: Name,
+}
+
+impl PipelineId {
+    pub fn new(workspace: &Name, name: &Name) -> Self {
+        Self { workspace: workspace.clone(), name: name.clone() }
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::not_found(format!("{self} doesn't exist")).remedy("`tidemill get` lists what has been applied")
+    }
+}
+
+impl fmt::Display for PipelineId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&crate::Kind::Pipeline.full_name(&self.workspace, &self.name))
+    }
+}

@@ -1,0 +1,146 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+
+use crate::{Credential, Duration, Name, Rule, Stream, SyncMode, WriteMode, is_default};
+
+/// A sync from a `source` to a `destination`, or a `command`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a mapping")]
+pub struct Pipeline {
+    /// When it runs. Default: only when asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Rule>,
+    /// Whether a new pipeline with a schedule runs at once. Default: true for a sync, false for a command.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_sync: Option<bool>,
+    /// With `manual`, runs keep to the version in use, and only the schedule follows this document.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Rollout,
+    /// What is read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<PipelineSource>,
+    /// Where it is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destination: Option<PipelineDestination>,
+    /// Text runs through `sh -c`; a list runs as it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<Command>,
+    /// The command's environment variables.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, Credential>,
+    /// The command's working folder. Default: the document's folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dir: Option<PathBuf>,
+    /// A run that takes longer is ended, and fails. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    /// A sync that has work and makes no progress for this long fails. Default: `30m`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_timeout: Option<Duration>,
+    /// What a sync may use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
+}
+
+impl Pipeline {
+    pub fn is_sync(&self) -> bool {
+        self.command.is_none()
+    }
+
+    pub fn keeps_position(&self) -> bool {
+        let mut streams = self.source.iter().flat_map(|source| &source.streams);
+        streams.any(|stream| stream.sync == SyncMode::Incremental)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping, such as { ref: NAME }")]
+pub struct PipelineSource {
+    /// The name of a Source.
+    #[serde(rename = "ref")]
+    pub reference: Name,
+    /// Default: every table or file, as a full refresh.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<Stream>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping, such as { ref: NAME }")]
+pub struct PipelineDestination {
+    /// The name of a Destination.
+    #[serde(rename = "ref")]
+    pub reference: Name,
+    /// The schema that takes every table. Default: each table's schema at the source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The default `write` of every stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub write: Option<WriteMode>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Command {
+    Shell(String),
+    Program(Vec<String>),
+}
+
+impl Command {
+    pub fn words(&self) -> &[String] {
+        match self {
+            Self::Shell(line) => std::slice::from_ref(line),
+            Self::Program(words) => words,
+        }
+    }
+
+    pub(crate) fn words_mut(&mut self) -> &mut [String] {
+        match self {
+            Self::Shell(line) => std::slice::from_mut(line),
+            Self::Program(words) => words,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Command {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let word = |value| match value {
+            Value::String(word) => Ok(word),
+            // `true` and `false` are programs too.
+            Value::Bool(program) => Ok(program.to_string()),
+            _ => Err(de::Error::custom("expected text or a list of texts; put a number, or a line with `: `, in quotes")),
+        };
+        match Value::deserialize(deserializer)? {
+            Value::Array(words) => words.into_iter().map(word).collect::<Result<_, _>>().map(Self::Program),
+            line => word(line).map(Self::Shell),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Rollout {
+    #[default]
+    Auto,
+    Manual,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping, such as { size: large }")]
+pub struct Resources {
+    /// Sets a sync's threads and the memory of its queues. Default: `medium`.
+    #[serde(default)]
+    pub size: Size,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Size {
+    Small,
+    #[default]
+    Medium,
+    Large,
+}

@@ -1,0 +1,115 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Name, PipelineId};
+
+/// Runs are numbered from 1 across a store, in the order in which they were decided.
+pub type RunId = i64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    First,
+    Schedule,
+    Manual,
+    CatchUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunState {
+    Waiting,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+}
+
+impl RunState {
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+/// One execution of a pipeline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    #[serde(flatten)]
+    pub pipeline: PipelineId,
+    pub rule: Option<Name>,
+    pub trigger: Trigger,
+    pub state: RunState,
+    pub due: Timestamp,
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    /// When its timeout ends it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Timestamp>,
+    pub attempt: u32,
+    /// How many lost runs came before this one for the same due time.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub resumed: u32,
+    pub version: u32,
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+impl Run {
+    /// A first attempt that has no id or version yet.
+    pub fn waiting(pipeline: PipelineId, rule: Option<Name>, trigger: Trigger, due: Timestamp) -> Self {
+        Self {
+            id: 0,
+            pipeline,
+            rule,
+            trigger,
+            state: RunState::Waiting,
+            due,
+            started: None,
+            finished: None,
+            deadline: None,
+            attempt: 1,
+            resumed: 0,
+            version: 0,
+            report: Report::default(),
+        }
+    }
+}
+
+/// What a run has done.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Rows that reached the destination.
+    pub rows: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub streams: Vec<StreamReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+impl Report {
+    pub fn failed(error: Error) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StreamReport {
+    pub stream: String,
+    pub state: RunState,
+    /// Rows read so far while it runs; afterwards, rows that were written.
+    pub rows: u64,
+    /// The source's guess at how many rows it will give.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected: Option<u64>,
+    pub seconds: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+impl StreamReport {
+    pub fn waiting(stream: String) -> Self {
+        Self { stream, state: RunState::Waiting, rows: 0, expected: None, seconds: 0.0, error: None }
+    }
+}

@@ -1,0 +1,138 @@
+//! What people ask for: apply, delete, sync, cancel, pause and resume.
+
+use tidemill_calendar::Cadence;
+use tidemill_model::{
+    Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Run, RunId, RunState, SkipReason, Trigger,
+};
+
+use crate::clock::just_before;
+use crate::state::rank;
+use crate::{Clock, Effect, Pause, PipelineState, Step, Stop};
+
+impl Step<'_> {
+    fn existing(&self, id: &PipelineId) -> Result<&PipelineState> {
+        self.state.pipeline(id).ok_or_else(|| id.not_found())
+    }
+
+    fn not_running(&self, id: &PipelineId) -> Result<()> {
+        match self.state.active_in(id, RunState::Running).is_empty() {
+            true => Ok(()),
+            false => Err(Error::precondition(format!("a sync of {id} is running"))),
+        }
+    }
+
+    pub(crate) fn apply(&mut self, id: &PipelineId, version: u32, spec: &Pipeline) -> Result<()> {
+        let now = self.now;
+        let rules = spec.schedule.iter().zip(1..);
+        let clocks = rules.map(|(rule, place)| Clock::new(rule.name.clone().unwrap_or(Name::ordinal(place)), rule, now));
+        let mut clocks = clocks.collect::<Result<Vec<_>>>()?;
+        let first_rule = clocks.iter().find(|clock| *clock.cadence() != Cadence::Never).map(|clock| clock.name.clone());
+        let latest = PipelineState { version, is_sync: spec.is_sync(), timeout: spec.timeout, pause: None, clocks: vec![] };
+        let is_new = self.state.pipeline(id).is_none();
+        if is_new {
+            self.state.insert(id.clone(), latest.clone());
+        }
+        let mut dropped = Vec::new();
+        self.change(id, |pipeline| {
+            let mut earlier = std::mem::take(&mut pipeline.clocks).into_iter();
+            for clock in &mut clocks {
+                let name = clock.name.clone();
+                dropped.push((name, clock.succeed(earlier.next(), id, now)));
+            }
+            dropped.extend(earlier.map(|mut gone| (gone.name.clone(), gone.drop_backlog())));
+            let in_use = if spec.rollout == Rollout::Auto { latest } else { pipeline.clone() };
+            *pipeline = PipelineState { pause: pipeline.pause.take(), clocks, ..in_use };
+        });
+        self.record(id, None, Decision::Applied { version });
+        for (rule, stretches) in dropped {
+            stretches.into_iter().for_each(|(due, count)| self.skip(id, &rule, SkipReason::Missed, due, count));
+        }
+        if is_new && first_rule.is_some() && spec.first_sync.unwrap_or(spec.is_sync()) {
+            self.create(id, first_rule, Trigger::First, now);
+        }
+        self.state.promote(id);
+        Ok(())
+    }
+
+    pub(crate) fn delete(&mut self, id: &PipelineId) -> Result<()> {
+        self.existing(id)?;
+        self.not_running(id).map_err(|error| error.remedy(format!("wait for it, or `tidemill cancel {}`", id.name)))?;
+        self.change(id, |pipeline| (pipeline.clocks, pipeline.pause) = (Vec::new(), None));
+        for run in self.state.active_in(id, RunState::Waiting) {
+            self.conclude(run, RunState::Cancelled, dropped("its pipeline was deleted"));
+        }
+        self.state.pipelines.remove(id);
+        self.record(id, None, Decision::Deleted);
+        Ok(())
+    }
+
+    pub(crate) fn sync(&mut self, id: &PipelineId) -> Result<RunId> {
+        if let Some(pause) = &self.existing(id)?.pause {
+            let reason = pause.reason.as_ref().map(|reason| format!(" (paused because: {reason})")).unwrap_or_default();
+            return Err(Error::precondition(format!("{id} is paused; resume it first{reason}")));
+        }
+        self.not_running(id)?;
+        let Some(waiting) = self.state.active(id).min_by_key(|run| rank(run)).cloned() else {
+            return self.create(id, None, Trigger::Manual, self.now).ok_or_else(|| id.not_found());
+        };
+        let manual = Run { trigger: Trigger::Manual, ..waiting.clone() };
+        if self.state.ready.remove(&rank(&waiting)) {
+            self.state.ready.insert(rank(&manual));
+        }
+        self.keep(manual);
+        Ok(waiting.id)
+    }
+
+    /// Stops what is running; with nothing running, drops the run that is next in line.
+    pub(crate) fn cancel(&mut self, id: &PipelineId) -> Result<RunId> {
+        self.existing(id)?;
+        let running = self.state.active_in(id, RunState::Running);
+        self.output.effects.extend(running.iter().map(|run| Effect::Stop(*run, Stop::Cancel)));
+        if let Some(run) = running.first() {
+            return Ok(*run);
+        }
+        let next = self.state.active(id).map(rank).min();
+        let (.., run) = next.ok_or_else(|| Error::precondition(format!("{id} has no run to cancel")))?;
+        self.conclude(run, RunState::Cancelled, dropped("it was cancelled"));
+        Ok(run)
+    }
+
+    pub(crate) fn pause(&mut self, id: &PipelineId, pause: Pause) -> Result<()> {
+        self.existing(id)?;
+        if let Some(until) = pause.until.filter(|until| *until <= self.now) {
+            return Err(Error::invalid(format!("{until} has passed")).remedy("pause until a time in the future"));
+        }
+        self.record(id, None, Decision::Paused { until: pause.until, reason: pause.reason.clone() });
+        for run in self.state.active_in(id, RunState::Waiting) {
+            if let Some(run) = self.remove(run, RunState::Cancelled, dropped("its pipeline was paused")) {
+                let skipped = Decision::Skipped { reason: SkipReason::Paused, due: run.due, count: 1 };
+                self.record(id, run.rule.as_ref(), skipped);
+            }
+        }
+        let backlogs = self.change(id, |pipeline| {
+            pipeline.pause = Some(pause);
+            pipeline.clocks.iter_mut().map(|clock| (clock.name.clone(), clock.drop_backlog())).collect::<Vec<_>>()
+        });
+        for (rule, stretches) in backlogs.unwrap_or_default() {
+            stretches.into_iter().for_each(|(due, count)| self.skip(id, &rule, SkipReason::Paused, due, count));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn resume(&mut self, id: &PipelineId) -> Result<()> {
+        let pipeline = self.existing(id)?;
+        let Some(pause) = &pipeline.pause else { return Ok(()) };
+        // No tick may have seen the pause's due times, and they must not pass for missed ones.
+        let end = just_before(pause.until.map_or(self.now, |until| until.min(self.now)));
+        for index in 0..pipeline.clocks.len() {
+            while self.skip_paused(id, index, end).is_some() {}
+        }
+        self.change(id, |pipeline| pipeline.pause = None);
+        self.record(id, None, Decision::Resumed);
+        Ok(())
+    }
+}
+
+fn dropped(why: &str) -> Report {
+    Report::failed(Error::new(Code::Cancelled, format!("{why} before it started")))
+}

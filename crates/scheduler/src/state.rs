@@ -1,0 +1,153 @@
+//! What is live, indexed so that a step touches only what it is about.
+
+use std::collections::{BTreeSet, HashMap};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidemill_model::{Duration, Overlap, PipelineId, Result, Run, RunId, RunState, Trigger};
+
+use crate::Clock;
+
+/// All that the store keeps about a pipeline's scheduling, besides its runs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PipelineState {
+    /// The version that the next run takes.
+    pub version: u32,
+    pub is_sync: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    pub clocks: Vec<Clock>,
+}
+
+impl PipelineState {
+    /// Parses again what was not stored in parsed form.
+    pub fn restored(mut self) -> Result<Self> {
+        self.clocks = self.clocks.into_iter().map(Clock::restored).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    fn timers<'a>(&'a self, id: &'a PipelineId) -> impl Iterator<Item = (Timestamp, Timer)> + 'a {
+        let starts = self.clocks.iter().enumerate().filter_map(|(index, clock)| Some((clock.next?.start, index)));
+        let resume = self.pause.as_ref().and_then(|pause| pause.until).map(|until| (until, Timer::Resume(id.clone())));
+        starts.map(|(start, index)| (start, Timer::Rule(id.clone(), index))).chain(resume)
+    }
+
+    pub(crate) fn allows_overlap(&self, run: &Run) -> bool {
+        let mut rules = self.clocks.iter().filter(|clock| Some(&clock.name) == run.rule.as_ref());
+        rules.any(|clock| clock.rule.overlap == Overlap::Allow) && run.trigger != Trigger::CatchUp
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+/// At one instant, timers go off in this order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Timer {
+    Timeout(RunId),
+    Resume(PipelineId),
+    Rule(PipelineId, usize),
+}
+
+/// A run's place in the queue for a slot: manual runs first, then by due time.
+pub(crate) type Rank = (bool, Timestamp, RunId);
+
+pub(crate) fn rank(run: &Run) -> Rank {
+    (run.trigger != Trigger::Manual, run.due, run.id)
+}
+
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub stored: PipelineState,
+    /// Its running and waiting runs, oldest first.
+    pub active: Vec<RunId>,
+}
+
+#[derive(Debug, Default)]
+pub struct State {
+    pub(crate) pipelines: HashMap<PipelineId, Live>,
+    pub(crate) runs: HashMap<RunId, Run>,
+    pub(crate) timers: BTreeSet<(Timestamp, Timer)>,
+    /// Waiting runs that lack nothing but a slot.
+    pub(crate) ready: BTreeSet<Rank>,
+    /// Runs that became ready since the last tick; those that get no slot are recorded as waiting.
+    pub(crate) newly_ready: Vec<RunId>,
+    pub(crate) running: usize,
+    pub(crate) slots: usize,
+    pub(crate) last_run: RunId,
+    pub(crate) last_step: Option<Timestamp>,
+}
+
+impl State {
+    /// Rebuilds the state from what was stored: the pipelines, their active runs, and the highest run id.
+    pub fn restore(
+        slots: usize,
+        pipelines: impl IntoIterator<Item = (PipelineId, PipelineState)>,
+        mut active: Vec<Run>,
+        last_run: RunId,
+    ) -> Self {
+        let mut state = Self { slots, last_run, ..Self::default() };
+        pipelines.into_iter().for_each(|(id, stored)| state.insert(id, stored));
+        active.sort_by_key(|run| run.id);
+        let mut waiting = BTreeSet::new();
+        for run in active {
+            let Some(live) = state.pipelines.get_mut(&run.pipeline) else { continue };
+            live.active.push(run.id);
+            match run.state {
+                RunState::Running => state.running += 1,
+                _ => _ = waiting.insert(run.pipeline.clone()),
+            }
+            state.timers.extend(run.deadline.map(|deadline| (deadline, Timer::Timeout(run.id))));
+            state.runs.insert(run.id, run);
+        }
+        waiting.iter().for_each(|id| state.promote(id));
+        state.newly_ready.clear();
+        state
+    }
+
+    pub fn pipeline(&self, id: &PipelineId) -> Option<&PipelineState> {
+        self.pipelines.get(id).map(|live| &live.stored)
+    }
+
+    /// When a tick next has something to do.
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    pub(crate) fn insert(&mut self, id: PipelineId, stored: PipelineState) {
+        self.timers.extend(stored.timers(&id));
+        self.pipelines.insert(id, Live { stored, active: Vec::new() });
+    }
+
+    pub(crate) fn change<T>(&mut self, id: &PipelineId, change: impl FnOnce(&mut PipelineState) -> T) -> Option<T> {
+        let stored = &mut self.pipelines.get_mut(id)?.stored;
+        stored.timers(id).for_each(|timer| _ = self.timers.remove(&timer));
+        let changed = change(stored);
+        self.timers.extend(stored.timers(id));
+        Some(changed)
+    }
+
+    pub(crate) fn active<'a>(&'a self, id: &PipelineId) -> impl Iterator<Item = &'a Run> + Clone + use<'a> {
+        self.pipelines.get(id).into_iter().flat_map(|live| &live.active).filter_map(|run| self.runs.get(run))
+    }
+
+    pub(crate) fn active_in(&self, id: &PipelineId, state: RunState) -> Vec<RunId> {
+        self.active(id).filter(|run| run.state == state).map(|run| run.id).collect()
+    }
+
+    /// Queues for a slot those waiting runs of a pipeline that no other run holds up.
+    pub(crate) fn promote(&mut self, id: &PipelineId) {
+        let Some(pipeline) = self.pipeline(id) else { return };
+        let under_way = |run: &&Run| run.state == RunState::Running || self.ready.contains(&rank(run));
+        let blocked = self.active(id).filter(|run| !under_way(run));
+        let first = blocked.clone().map(rank).min().filter(|_| !self.active(id).any(|run| under_way(&run)));
+        let free: Vec<_> = blocked.filter(|run| pipeline.allows_overlap(run) || Some(rank(run)) == first).map(rank).collect();
+        self.newly_ready.extend(free.iter().map(|(.., run)| run));
+        self.ready.extend(free);
+    }
+}

@@ -1,0 +1,139 @@
+//! What a document must hold beyond its shape. Relative paths become absolute on the way.
+
+use std::path::Path;
+
+use tidemill_model::{
+    Credential, Endpoint, Error, Location, Overlap, Pipeline, Reference, Spec, Stream, SyncMode, WriteMode, redact,
+};
+
+use crate::Fault;
+
+type Checked = Result<(), Fault>;
+
+pub(crate) fn spec(spec: &mut Spec, dir: &Path) -> Checked {
+    match spec {
+        Spec::Source(ends) | Spec::Destination(ends) => endpoint(ends, dir),
+        Spec::Pipeline(spec) => {
+            match spec.is_sync() {
+                true => sync(spec)?,
+                false => command(spec, dir)?,
+            }
+            timing(spec)
+        }
+    }
+}
+
+fn endpoint(endpoint: &mut Endpoint, dir: &Path) -> Checked {
+    credential(&mut endpoint.url, dir).map_err(|fault| fault.under("url"))?;
+    if let Some(password) = &mut endpoint.password {
+        credential(password, dir).map_err(|fault| fault.under("password"))?;
+    }
+    let Credential::Text(url) = &mut endpoint.url else { return Ok(()) };
+    let location = Location::parse(url, dir).map_err(|error| Fault::new("url", error))?;
+    *url = location.url();
+    match location {
+        Location::StandardOutput => Err(Fault::invalid("url", "only `copy` writes to standard output", "give a path")),
+        Location::Postgres(_) | Location::Sqlite(_) if endpoint.format.is_some() => {
+            Err(Fault::invalid("format", "a database has no format", "remove it"))
+        }
+        Location::Sqlite(_) | Location::Files(_) if endpoint.password.is_some() => {
+            Err(Fault::invalid("password", "a file has no password", "remove it"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn credential(credential: &mut Credential, dir: &Path) -> Checked {
+    match credential {
+        Credential::Reference(Reference::File(path)) => *path = dir.join(&path),
+        Credential::Text(text) => unmasked(text)?,
+        Credential::Reference(_) => {}
+    }
+    Ok(())
+}
+
+/// Applying what `get` printed must not replace a password with its mask.
+fn unmasked(text: &str) -> Checked {
+    if text == redact::MASK || redact::url_passwords(text).into_iter().any(|range| text[range] == *redact::MASK) {
+        return Err(Fault::invalid("", "this is the mask that `get` shows", "give the credential, or { secret: NAME }"));
+    }
+    if text.contains('\0') {
+        return Err(Fault::invalid("", "this holds a NUL character", "remove it"));
+    }
+    Ok(())
+}
+
+fn timing(pipeline: &Pipeline) -> Checked {
+    for (field, limit) in [("timeout", pipeline.timeout), ("stallTimeout", pipeline.stall_timeout)] {
+        if limit.is_some_and(|limit| limit.nanos() == 0) {
+            return Err(Fault::invalid(field, "it must be longer than zero", "lengthen or remove it"));
+        }
+    }
+    let Some(rule) = &pipeline.schedule else { return Ok(()) };
+    rule.cadence().map_err(|(field, error)| Fault::new(field.unwrap_or_default(), error).under("schedule"))?;
+    if rule.overlap == Overlap::Allow && pipeline.keeps_position() {
+        let why = "runs of a pipeline that keeps a position can't go side by side";
+        return Err(Fault::invalid("schedule.overlap", why, "use `queue` to run every due time, in order"));
+    }
+    Ok(())
+}
+
+fn command(pipeline: &mut Pipeline, dir: &Path) -> Checked {
+    let for_syncs = [("source", pipeline.source.is_some()), ("destination", pipeline.destination.is_some())];
+    if let Some((field, _)) = for_syncs.iter().find(|(_, given)| *given) {
+        return Err(Fault::invalid(field, format!("a command has no {field}"), "make the sync a pipeline of its own"));
+    }
+    let words = pipeline.command.as_ref().map_or(&[][..], |command| command.words());
+    if words.first().is_none_or(|word| word.trim().is_empty()) {
+        return Err(Fault::invalid("command", "it is empty", "give a line for the shell, or a program and its arguments"));
+    }
+    words.iter().try_for_each(|word| unmasked(word)).map_err(|fault| fault.under("command"))?;
+    for (name, value) in &mut pipeline.env {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(Fault::new("env", Error::invalid(format!("{name:?} can't name an environment variable"))));
+        }
+        credential(value, dir).map_err(|fault| fault.under(name).under("env"))?;
+    }
+    pipeline.dir = Some(dir.join(pipeline.dir.take().unwrap_or_default()).components().collect());
+    Ok(())
+}
+
+fn sync(pipeline: &Pipeline) -> Checked {
+    let remedy = "give a pipeline a `source` and a `destination`, or a `command`";
+    let source = pipeline.source.as_ref().ok_or_else(|| Fault::invalid("source", "it is missing", remedy))?;
+    let destination = pipeline.destination.as_ref().ok_or_else(|| Fault::invalid("destination", "it is missing", remedy))?;
+    for (field, given) in [("env", !pipeline.env.is_empty()), ("dir", pipeline.dir.is_some())] {
+        if given {
+            return Err(Fault::invalid(field, "only a command takes it", "remove it"));
+        }
+    }
+    if destination.namespace.as_ref().is_some_and(|namespace| namespace.is_empty()) {
+        return Err(Fault::invalid("destination.namespace", "it is empty", "name a schema, or remove it"));
+    }
+    source.streams.iter().enumerate().try_for_each(|(index, entry)| {
+        stream(entry, destination.write).map_err(|fault| fault.in_item(index).under("source.streams"))
+    })
+}
+
+/// `write` is the pipeline's default.
+pub fn stream(stream: &Stream, write: Option<WriteMode>) -> Checked {
+    let incremental = stream.sync == SyncMode::Incremental;
+    let repeated_key = (1..stream.key.len()).any(|at| stream.key[..at].contains(&stream.key[at]));
+    let faults = [
+        (stream.name.is_empty(), "name", "it is empty", "name a table, a file or a glob"),
+        (stream.table.as_deref() == Some(""), "table", "it is empty", "name a table, or remove it"),
+        (stream.cursor.is_some() && !incremental, "cursor", "a full refresh has no cursor", "add `sync: incremental`"),
+        (stream.lookback.is_some() && stream.cursor.is_none(), "lookback", "it needs a cursor", "add `cursor`"),
+        (repeated_key, "key", "it names a column twice", "name each once"),
+        (
+            incremental && stream.write.or(write) == Some(WriteMode::Overwrite),
+            "write",
+            "overwriting with only what changed would lose every other row",
+            "use `merge` or `append`, or make the stream a full refresh",
+        ),
+    ];
+    match faults.into_iter().find(|(holds, ..)| *holds) {
+        Some((_, field, message, remedy)) => Err(Fault::invalid(field, message, remedy)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,30 @@
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+use tidemill_model::{Endpoint, Kind, Metadata, Pipeline};
+
+/// The JSON Schema of a document, for editors.
+pub fn schema() -> Value {
+    let mut generator = SchemaSettings::draft07().into_generator();
+    let specs = Kind::ALL.map(|kind| {
+        let spec = match kind {
+            Kind::Source | Kind::Destination => generator.subschema_for::<Endpoint>(),
+            Kind::Pipeline => generator.subschema_for::<Pipeline>(),
+        };
+        json!({ "if": { "properties": { "kind": { "const": kind } } }, "then": { "properties": { "spec": spec } } })
+    });
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A tidemill document",
+        "type": "object",
+        "required": ["apiVersion", "kind", "metadata", "spec"],
+        "additionalProperties": false,
+        "properties": {
+            "apiVersion": { "enum": crate::API_VERSIONS },
+            "kind": { "enum": Kind::ALL },
+            "metadata": generator.subschema_for::<Metadata>(),
+            "spec": { "type": "object" },
+        },
+        "allOf": specs,
+        "definitions": generator.take_definitions(true),
+    })
+}

@@ -1,0 +1,237 @@
+//! What a connector implements, and what the engine tells it.
+
+use std::num::NonZeroU16;
+
+use secrecy::SecretString;
+use tidemill_model::{Format, Location, Result, Stream, WriteMode};
+
+use crate::data::{Batch, Column, Kind};
+use crate::{Input, Watch};
+
+/// A source or a destination with its credentials looked up.
+#[derive(Clone)]
+pub struct Address {
+    pub location: Location,
+    pub password: Option<SecretString>,
+    pub format: Option<Format>,
+    pub max_connections: Option<NonZeroU16>,
+}
+
+/// Finds the connector for an address. Nothing connects until it is used.
+pub trait Connectors: Send + Sync {
+    fn source(&self, address: &Address) -> Result<Box<dyn Source>>;
+    fn destination(&self, address: &Address) -> Result<Box<dyn Destination>>;
+}
+
+/// A table, view, query or set of files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub schema: Option<String>,
+    pub name: String,
+    /// The path or glob of a set of files.
+    pub path: Option<String>,
+}
+
+impl Table {
+    pub fn new(schema: Option<&str>, name: &str) -> Self {
+        Self { schema: schema.map(Into::into), name: name.into(), path: None }
+    }
+}
+
+impl std::fmt::Display for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.schema.iter().try_for_each(|schema| write!(f, "{schema}."))?;
+        f.write_str(&self.name)
+    }
+}
+
+/// What a stream holds.
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    pub columns: Vec<Column>,
+    /// Columns that the source keeps unique.
+    pub key: Vec<String>,
+    /// Names the tables or files themselves, however they were reached, to notice a copy onto itself.
+    pub origins: Vec<String>,
+    /// For `plan`: what is promised, or what will be slow.
+    pub notes: Vec<String>,
+    /// The source's own notes for reading it.
+    pub detail: serde_json::Value,
+}
+
+pub trait Source: Send + Sync {
+    /// Names the database or folder, without credentials.
+    fn identity(&self) -> String;
+
+    /// Whether it keeps a position for each file, and so needs no cursor.
+    fn is_files(&self) -> bool {
+        false
+    }
+
+    /// The streams that an entry names, or with none, all.
+    fn find(&self, entry: Option<&Stream>, watch: &Watch) -> Result<Vec<Table>>;
+
+    /// The shapes of many streams at once. One that fails does not fail the others.
+    fn describe(&self, streams: &[(&Table, &Stream)], watch: &Watch) -> Result<Vec<Result<Shape>>>;
+
+    /// Reads every value, to correct guessed kinds. A column whose values all fit keeps its kind.
+    fn survey(&self, read: &Read, _watch: &Watch) -> Result<Vec<Kind>> {
+        Ok(read.columns.iter().map(|column| column.kind.clone()).collect())
+    }
+
+    fn read<'a>(&'a self, read: &'a Read, watch: &'a Watch) -> Result<Reading<'a>>;
+}
+
+/// What to read.
+pub struct Read<'a> {
+    pub table: &'a Table,
+    pub stream: &'a Stream,
+    pub shape: &'a Shape,
+    /// The shape's columns, each with the kind that batches must have; then [`crate::FILE_COLUMN`], if it is wanted.
+    pub columns: &'a [Column],
+    /// Where an incremental stream stood after its last commit.
+    pub position: Option<&'a serde_json::Value>,
+    /// How many readers the destination can make use of.
+    pub readers: usize,
+    /// Batches may be native to this system, since no row needs a look or a change on the way.
+    pub passthrough: Option<&'static str>,
+    /// A first load may end early, to be committed and go on.
+    pub in_pieces: bool,
+}
+
+pub type Emit<'a> = &'a mut dyn FnMut(Batch) -> Result<()>;
+pub type Reader<'a> = Box<dyn FnOnce(Emit) -> Result<()> + Send + 'a>;
+
+/// A read that has begun.
+#[derive(Default)]
+pub struct Reading<'a> {
+    /// Each runs on its own thread, and all see one snapshot. With a cursor, their batches end in one more column,
+    /// which is true for the rows that the next sync will read again.
+    pub readers: Vec<Reader<'a>>,
+    /// Where an incremental stream stands once all of it is committed.
+    pub position: Option<serde_json::Value>,
+    /// This is a piece of a first load, and the next has other keys.
+    pub more: bool,
+    pub expected_rows: Option<u64>,
+    /// The files that it reads, as named in [`crate::FILE_COLUMN`].
+    pub files: Vec<String>,
+}
+
+/// What the engine must know about a destination.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// The system whose native batches it takes.
+    pub system: Option<&'static str>,
+    pub has_schemas: bool,
+    /// It changes rows in place, and a table keeps its shape when it is overwritten.
+    pub is_database: bool,
+    /// A write that fails leaves nothing behind, so that it can be tried again.
+    pub is_atomic: bool,
+    /// How many readers one write can keep busy.
+    pub readers: usize,
+    /// How many streams it can write side by side.
+    pub writers: usize,
+}
+
+/// A target as it is now.
+#[derive(Clone, Debug, Default)]
+pub struct Inspection {
+    pub table: Option<Existing>,
+    /// Who has written this table. There are none once it is gone, or if someone made it anew.
+    pub records: Vec<Record>,
+    /// Changes with every commit. A write must fail with `aborted` if it is no longer the same.
+    pub stamp: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Existing {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    /// Whether tidemill created it.
+    pub created: bool,
+    /// As in [`Shape::origins`].
+    pub origins: Vec<String>,
+}
+
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Record {
+    pub owner: String,
+    pub position: String,
+}
+
+pub trait Destination: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    /// What a name becomes there. Two names with the same result would collide.
+    fn fold(&self, name: &str) -> String {
+        name.into()
+    }
+
+    /// Names the place that a target is written to. Two targets with the same result would collide.
+    fn place(&self, target: &Table) -> String {
+        self.fold(&target.name)
+    }
+
+    /// The column that it would make for a source's column.
+    fn store_as(&self, column: &Column) -> Column;
+
+    /// Looks at many targets at once, and changes no data.
+    fn inspect(&self, targets: &[&Table], watch: &Watch) -> Result<Vec<Result<Inspection>>>;
+
+    /// Sets up what several streams would otherwise race to create.
+    fn prepare(&self, _targets: &[&Table], _watch: &Watch) -> Result<()> {
+        Ok(())
+    }
+
+    /// Writes all of `input` and its position in one commit. Returns how many rows it added or changed.
+    fn write(&self, load: &Load, input: &Input, watch: &Watch) -> Result<u64>;
+}
+
+/// What to write.
+pub struct Load<'a> {
+    pub target: &'a Table,
+    pub owner: &'a str,
+    /// In a merge, no key comes twice and none is NULL.
+    pub mode: WriteMode,
+    /// The columns of the batches, as the table will have them.
+    pub columns: &'a [Column],
+    /// What a merge matches on, and the primary key of a new table.
+    pub key: &'a [String],
+    pub before: &'a Inspection,
+    /// What an existing table needs first.
+    pub changes: &'a [Change],
+    /// The files whose earlier rows a `replace` deletes.
+    pub files: &'a [String],
+}
+
+impl Load<'_> {
+    /// The table's columns once the changes are made, including those that the source no longer has.
+    pub fn table_columns(&self) -> Vec<Column> {
+        let Some(existing) = &self.before.table else { return self.columns.to_vec() };
+        let mut columns = existing.columns.clone();
+        for change in self.changes {
+            match change {
+                Change::Add(column) => columns.push(column.clone()),
+                Change::Widen(wider) => columns.iter_mut().filter(|it| it.name == wider.name).for_each(|it| *it = wider.clone()),
+                Change::AllowNull(name) => columns.iter_mut().filter(|it| it.name == *name).for_each(|it| it.nullable = true),
+            }
+        }
+        columns
+    }
+
+    /// The columns of the batches that are not in the key.
+    pub fn other_columns(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.columns.iter().filter(|column| !self.key.contains(&column.name))
+    }
+
+    pub fn conflict(&self) -> tidemill_model::Error {
+        tidemill_model::Error::new(tidemill_model::Code::Aborted, format!("another writer changed {}", self.target))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Add(Column),
+    Widen(Column),
+    AllowNull(String),
+}

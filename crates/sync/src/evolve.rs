@@ -1,0 +1,66 @@
+//! Fits a stream's columns to the table that is already there.
+
+use tidemill_model::{Error, Result};
+
+use crate::data::{Column, Kind};
+use crate::{Change, Destination, Existing};
+
+/// Returns the columns as they will be written, and the changes that the table needs. `may_alter` is false for a table
+/// that belongs to someone else. A guessed column is read as whatever the table has, unless `surveyed` has another kind for it.
+pub(crate) fn fit(
+    wanted: Vec<Column>,
+    table: &Existing,
+    may_alter: bool,
+    surveyed: &[Option<Kind>],
+    destination: &dyn Destination,
+) -> Result<(Vec<Column>, Vec<Change>)> {
+    let mut changes = Vec::new();
+    let mut unmatched: std::collections::HashMap<_, _> = table.columns.iter().map(|it| (destination.fold(&it.name), it)).collect();
+    let mut columns = Vec::new();
+    for (at, column) in wanted.into_iter().enumerate() {
+        let Some(present) = unmatched.remove(&destination.fold(&column.name)) else {
+            if !may_alter {
+                let error = Error::precondition(format!("the destination's table has no column {:?}", column.name));
+                return Err(error.remedy("add the column there, or write to another `table`"));
+            }
+            let added = Column { nullable: true, ..column };
+            changes.push(Change::Add(added.clone()));
+            columns.push(added);
+            continue;
+        };
+        let mut stored = Column { name: column.name.clone(), guessed: column.guessed, ..present.clone() };
+        if let Some(Some(found)) = surveyed.get(at).filter(|_| may_alter) {
+            stored = destination.store_as(&stored.with_kind(join(&present.kind, found)));
+            changes.push(Change::Widen(Column { name: present.name.clone(), ..stored.clone() }));
+        } else if !column.guessed && !present.holds(&column) {
+            if may_alter && column.holds(present) {
+                stored = Column { nullable: present.nullable, ..column.clone() };
+                changes.push(Change::Widen(Column { name: present.name.clone(), ..stored.clone() }));
+            } else if !converts(&column, present, may_alter) {
+                let (name, now, before) = (&column.name, column.type_name(), present.type_name());
+                return Err(Error::precondition(format!("column {name:?} is {now} at the source, but {before} in the destination"))
+                    .remedy("change the column's type there, or drop the table so that the next sync loads it anew"));
+            }
+        }
+        if may_alter && column.nullable && !present.nullable && !table.key.contains(&present.name) {
+            changes.push(Change::AllowNull(present.name.clone()));
+        }
+        columns.push(stored);
+    }
+    let dropped = table.columns.iter().filter(|column| unmatched.contains_key(&destination.fold(&column.name)));
+    let required = dropped.filter(|column| may_alter && !column.nullable);
+    changes.extend(required.map(|column| Change::AllowNull(column.name.clone())));
+    Ok((columns, changes))
+}
+
+/// Whether values can be tried one by one. Each then fits exactly, or fails the stream.
+fn converts(from: &Column, to: &Column, is_ours: bool) -> bool {
+    let numbers = from.kind.is_number() && to.kind.is_number();
+    let through_text = from.kind.is_textual() || to.kind.is_textual();
+    !is_ours && (numbers || through_text || from.kind == to.kind)
+}
+
+/// The narrowest kind that holds both.
+fn join(one: &Kind, other: &Kind) -> Kind {
+    [one, other, &Kind::Numeric].into_iter().find(|kind| kind.holds(one) && kind.holds(other)).cloned().unwrap_or(Kind::Text)
+}

@@ -1,0 +1,43 @@
+//! The sync engine. It reads streams from a [`Source`] and commits them to a [`Destination`], each with its position.
+//!
+//! Everything here blocks, on threads of its own: reading, converting and writing overlap through a bounded queue.
+
+mod connector;
+pub mod data;
+mod dedupe;
+mod engine;
+mod evolve;
+mod plan;
+mod pool;
+mod position;
+mod queue;
+mod seen;
+mod select;
+mod stream;
+mod watch;
+
+pub use connector::{
+    Address, Change, Connectors, Destination, Emit, Existing, Inspection, Load, Read, Reader, Reading, Record, Shape,
+    Source, Table, Traits,
+};
+pub use dedupe::Dedupe;
+pub use engine::{Job, Preview, Progress, preview, sync};
+pub use pool::{Lease, Pool, Pools};
+pub use queue::Input;
+pub use select::{is_glob, matching};
+pub use watch::Watch;
+
+/// What every bookkeeping table's name starts with.
+pub const BOOKKEEPING: &str = "_tidemill_";
+/// The column in which `replace` notes the file that a row came from.
+pub const FILE_COLUMN: &str = "_file";
+
+/// A name as an SQL identifier.
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// Joins what `each` makes of the items.
+pub fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, each: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(each).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,116 @@
+//! The queue between a stream's readers and its writer, bounded in bytes.
+
+use std::collections::VecDeque;
+
+use arrow_array::RecordBatch;
+use parking_lot::{Condvar, Mutex};
+use tidemill_model::{Code, Error, Result};
+
+use crate::data::Batch;
+
+pub(crate) struct Queue {
+    capacity: usize,
+    state: Mutex<State>,
+    filled: Condvar,
+    drained: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    batches: VecDeque<(Batch, usize)>,
+    bytes: usize,
+    rows: u64,
+    readers: usize,
+    failure: Option<Error>,
+}
+
+impl Queue {
+    pub(crate) fn new(capacity: usize, readers: usize) -> Self {
+        let state = Mutex::new(State { readers, ..State::default() });
+        Self { capacity, state, filled: Condvar::new(), drained: Condvar::new() }
+    }
+
+    /// Waits for room first, so a batch of any size gets through.
+    pub(crate) fn push(&self, batch: Batch) -> Result<()> {
+        let bytes = batch.bytes();
+        let mut state = self.state.lock();
+        self.drained.wait_while(&mut state, |state| state.bytes >= self.capacity && state.failure.is_none());
+        state.failure.clone().map_or(Ok(()), Err)?;
+        state.bytes += bytes;
+        state.rows += batch.rows() as u64;
+        state.batches.push_back((batch, bytes));
+        self.filled.notify_one();
+        Ok(())
+    }
+
+    pub(crate) fn reader_done(&self) {
+        self.state.lock().readers -= 1;
+        self.filled.notify_all();
+    }
+
+    /// Ends the stream for all sides. Returns the first failure, which is the cause of the others.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        let first = self.state.lock().failure.get_or_insert(error).clone();
+        self.filled.notify_all();
+        self.drained.notify_all();
+        first
+    }
+
+    fn wait(&self) -> Result<parking_lot::MutexGuard<'_, State>> {
+        let mut state = self.state.lock();
+        self.filled.wait_while(&mut state, |state| state.batches.is_empty() && state.readers > 0 && state.failure.is_none());
+        state.failure.clone().map_or(Ok(state), Err)
+    }
+
+    /// Waits to see whether any row comes at all.
+    pub(crate) fn stays_empty(&self) -> Result<bool> {
+        Ok(self.wait()?.rows == 0)
+    }
+}
+
+/// A destination's end of the queue. Several threads may take from it.
+pub struct Input<'a> {
+    pub(crate) queue: &'a Queue,
+    pub(crate) position: &'a (dyn Fn() -> Result<String> + Sync),
+    pub(crate) watch: &'a crate::Watch,
+}
+
+impl Input<'_> {
+    /// The next batch. The end comes only when every reader has read all of its rows.
+    pub fn next(&self) -> Result<Option<Batch>> {
+        self.watch.beat()?;
+        let mut state = self.queue.wait()?;
+        let Some((batch, bytes)) = state.batches.pop_front() else { return Ok(None) };
+        state.bytes -= bytes;
+        // Waking readers for half a queue at a time saves most switches between threads.
+        if state.bytes <= self.queue.capacity / 2 {
+            self.queue.drained.notify_all();
+        }
+        Ok(Some(batch))
+    }
+
+    /// For destinations that take no native batches.
+    pub fn next_arrow(&self) -> Result<Option<RecordBatch>> {
+        match self.next()? {
+            Some(Batch::Arrow(batch)) => Ok(Some(batch)),
+            Some(Batch::Native { .. }) => Err(Error::internal("a native batch reached another system")),
+            None => Ok(None),
+        }
+    }
+
+    /// Stops the other threads that take from it.
+    pub fn abandon(&self, error: Error) -> Error {
+        self.queue.fail(error)
+    }
+
+    /// The position to commit, given only if the destination took as many rows as were read.
+    pub fn finish(&self, rows_taken: u64) -> Result<String> {
+        let (rows, complete) = self.queue.wait().map(|state| (state.rows, state.batches.is_empty() && state.readers == 0))?;
+        if rows != rows_taken || !complete {
+            return Err(Error::new(Code::DataLoss, format!("{rows} rows were read, but the destination took {rows_taken}"))
+                .remedy("see whether a trigger or a rule on the table drops rows"));
+        }
+        self.watch.beat()?;
+        (self.position)()
+    }
+}
