@@ -78,7 +78,8 @@ fn durations_read_and_print() {
     for (text, printed) in [("90s", "1m30s"), ("1.5h", "1h30m"), ("1w1d", "192h"), ("1h 5m", "1h5m"), ("0s", "0s")] {
         assert_eq!(text.parse::<Duration>().unwrap().to_string(), printed);
     }
-    for text in ["", "5", "m", "-1s", "1..2s", ".s", "1y", "1H", "9999999w", "99999999999999999999999999999999999999w"] {
+    for text in ["", "5", "m", "-1s", "1..2s", ".s", "1y", "1H", "9999999w", "99999999999999999999999999999999999999w"]
+    {
         assert!(text.parse::<Duration>().is_err(), "{text:?}");
     }
 }
@@ -96,6 +97,10 @@ fn a_tally_agrees_with_stepping_through_the_series() {
         let times: Vec<_> = cadence.series(from, from).take_while(|due| *due <= until).collect();
         assert!(times.is_sorted_by(|a, b| a < b), "{cron} in {zone} from {from}");
         let tally = cadence.tally(times[0], until);
-        assert_eq!((tally.count, Some(&tally.last)), (times.len() as u64, times.last()), "{cron} in {zone} from {from}");
+        assert_eq!(
+            (tally.count, Some(&tally.last)),
+            (times.len() as u64, times.last()),
+            "{cron} in {zone} from {from}"
+        );
     }
 }

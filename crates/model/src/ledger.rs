@@ -18,15 +18,37 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Decision {
-    Applied { version: u32 },
+    Applied {
+        version: u32,
+    },
     Deleted,
-    Paused { until: Option<Timestamp>, reason: Option<String> },
+    Paused {
+        until: Option<Timestamp>,
+        reason: Option<String>,
+    },
     Resumed,
-    Waiting { run: RunId, reason: WaitReason, due: Timestamp },
-    Started { run: RunId, trigger: Trigger, due: Timestamp, version: u32, attempt: u32 },
-    Finished { run: RunId, outcome: RunState },
+    Waiting {
+        run: RunId,
+        reason: WaitReason,
+        due: Timestamp,
+    },
+    Started {
+        run: RunId,
+        trigger: Trigger,
+        due: Timestamp,
+        version: u32,
+        attempt: u32,
+    },
+    Finished {
+        run: RunId,
+        outcome: RunState,
+    },
     /// `count` due times in a row, from `due` on, start nothing.
-    Skipped { reason: SkipReason, due: Timestamp, count: u64 },
+    Skipped {
+        reason: SkipReason,
+        due: Timestamp,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -111,7 +111,9 @@ impl<'de> Deserialize<'de> for Command {
             Value::String(word) => Ok(word),
             // `true` and `false` are programs too.
             Value::Bool(program) => Ok(program.to_string()),
-            _ => Err(de::Error::custom("expected text or a list of texts; put a number, or a line with `: `, in quotes")),
+            _ => {
+                Err(de::Error::custom("expected text or a list of texts; put a number, or a line with `: `, in quotes"))
+            }
         };
         match Value::deserialize(deserializer)? {
             Value::Array(words) => words.into_iter().map(word).collect::<Result<_, _>>().map(Self::Program),

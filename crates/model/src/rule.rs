@@ -42,8 +42,12 @@ impl Rule {
         match (self.every, &self.cron) {
             (Some(every), None) => Cadence::every(*every).map_err(field("every")),
             (None, Some(cron)) => Cadence::cron(cron, self.timezone.as_deref()).map_err(field("cron")),
-            (None, None) => Err((None, Error::invalid("the rule doesn't say when").remedy("give it `every` or `cron`"))),
-            (Some(_), Some(_)) => Err((None, Error::invalid("the rule has both `every` and `cron`").remedy("keep one"))),
+            (None, None) => {
+                Err((None, Error::invalid("the rule doesn't say when").remedy("give it `every` or `cron`")))
+            }
+            (Some(_), Some(_)) => {
+                Err((None, Error::invalid("the rule has both `every` and `cron`").remedy("keep one")))
+            }
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use tidemill_calendar::Cadence;
 use tidemill_model::{
-    Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Run, RunId, RunState, SkipReason, Trigger,
+    Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Run, RunId, RunState, SkipReason,
+    Trigger,
 };
 
 use crate::clock::just_before;
@@ -24,10 +25,12 @@ impl Step<'_> {
     pub(crate) fn apply(&mut self, id: &PipelineId, version: u32, spec: &Pipeline) -> Result<()> {
         let now = self.now;
         let rules = spec.schedule.iter().zip(1..);
-        let clocks = rules.map(|(rule, place)| Clock::new(rule.name.clone().unwrap_or(Name::ordinal(place)), rule, now));
+        let clocks =
+            rules.map(|(rule, place)| Clock::new(rule.name.clone().unwrap_or(Name::ordinal(place)), rule, now));
         let mut clocks = clocks.collect::<Result<Vec<_>>>()?;
         let first_rule = clocks.iter().find(|clock| *clock.cadence() != Cadence::Never).map(|clock| clock.name.clone());
-        let latest = PipelineState { version, is_sync: spec.is_sync(), timeout: spec.timeout, pause: None, clocks: vec![] };
+        let latest =
+            PipelineState { version, is_sync: spec.is_sync(), timeout: spec.timeout, pause: None, clocks: vec![] };
         let is_new = self.state.pipeline(id).is_none();
         if is_new {
             self.state.insert(id.clone(), latest.clone());

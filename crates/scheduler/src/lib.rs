@@ -23,14 +23,22 @@ pub enum Event {
     Tick,
     /// The process that was running things is gone.
     Recover,
-    Apply { pipeline: PipelineId, version: u32, spec: Box<Pipeline> },
+    Apply {
+        pipeline: PipelineId,
+        version: u32,
+        spec: Box<Pipeline>,
+    },
     Delete(PipelineId),
     Sync(PipelineId),
     Cancel(PipelineId),
     Pause(PipelineId, Pause),
     Resume(PipelineId),
     /// `stopped` is why the run was told to stop, if it was.
-    Finished { run: RunId, report: Report, stopped: Option<Stop> },
+    Finished {
+        run: RunId,
+        report: Report,
+        stopped: Option<Stop>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

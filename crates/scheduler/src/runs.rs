@@ -10,7 +10,13 @@ use crate::{Effect, Step, Stop};
 const MOST_RESUMES: u32 = 3;
 
 impl Step<'_> {
-    pub(crate) fn create(&mut self, id: &PipelineId, rule: Option<Name>, trigger: Trigger, due: Timestamp) -> Option<RunId> {
+    pub(crate) fn create(
+        &mut self,
+        id: &PipelineId,
+        rule: Option<Name>,
+        trigger: Trigger,
+        due: Timestamp,
+    ) -> Option<RunId> {
         self.enqueue(Run::waiting(id.clone(), rule, trigger, due))
     }
 
@@ -75,7 +81,8 @@ impl Step<'_> {
     }
 
     pub(crate) fn recover(&mut self) {
-        let mut lost: Vec<_> = self.state.runs.values().filter(|run| run.state == RunState::Running).map(|run| run.id).collect();
+        let mut lost: Vec<_> =
+            self.state.runs.values().filter(|run| run.state == RunState::Running).map(|run| run.id).collect();
         lost.sort_unstable();
         for run in lost {
             self.conclude(run, RunState::Lost, Report::failed(Error::new(Code::Aborted, "its process died")));

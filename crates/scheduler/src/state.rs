@@ -146,7 +146,8 @@ impl State {
         let under_way = |run: &&Run| run.state == RunState::Running || self.ready.contains(&rank(run));
         let blocked = self.active(id).filter(|run| !under_way(run));
         let first = blocked.clone().map(rank).min().filter(|_| !self.active(id).any(|run| under_way(&run)));
-        let free: Vec<_> = blocked.filter(|run| pipeline.allows_overlap(run) || Some(rank(run)) == first).map(rank).collect();
+        let free: Vec<_> =
+            blocked.filter(|run| pipeline.allows_overlap(run) || Some(rank(run)) == first).map(rank).collect();
         self.newly_ready.extend(free.iter().map(|(.., run)| run));
         self.ready.extend(free);
     }

@@ -55,7 +55,11 @@ fn credential(credential: &mut Credential, dir: &Path) -> Checked {
 /// Applying what `get` printed must not replace a password with its mask.
 fn unmasked(text: &str) -> Checked {
     if text == redact::MASK || redact::url_passwords(text).into_iter().any(|range| text[range] == *redact::MASK) {
-        return Err(Fault::invalid("", "this is the mask that `get` shows", "give the credential, or { secret: NAME }"));
+        return Err(Fault::invalid(
+            "",
+            "this is the mask that `get` shows",
+            "give the credential, or { secret: NAME }",
+        ));
     }
     if text.contains('\0') {
         return Err(Fault::invalid("", "this holds a NUL character", "remove it"));
@@ -85,7 +89,11 @@ fn command(pipeline: &mut Pipeline, dir: &Path) -> Checked {
     }
     let words = pipeline.command.as_ref().map_or(&[][..], |command| command.words());
     if words.first().is_none_or(|word| word.trim().is_empty()) {
-        return Err(Fault::invalid("command", "it is empty", "give a line for the shell, or a program and its arguments"));
+        return Err(Fault::invalid(
+            "command",
+            "it is empty",
+            "give a line for the shell, or a program and its arguments",
+        ));
     }
     words.iter().try_for_each(|word| unmasked(word)).map_err(|fault| fault.under("command"))?;
     for (name, value) in &mut pipeline.env {
@@ -101,7 +109,8 @@ fn command(pipeline: &mut Pipeline, dir: &Path) -> Checked {
 fn sync(pipeline: &Pipeline) -> Checked {
     let remedy = "give a pipeline a `source` and a `destination`, or a `command`";
     let source = pipeline.source.as_ref().ok_or_else(|| Fault::invalid("source", "it is missing", remedy))?;
-    let destination = pipeline.destination.as_ref().ok_or_else(|| Fault::invalid("destination", "it is missing", remedy))?;
+    let destination =
+        pipeline.destination.as_ref().ok_or_else(|| Fault::invalid("destination", "it is missing", remedy))?;
     for (field, given) in [("env", !pipeline.env.is_empty()), ("dir", pipeline.dir.is_some())] {
         if given {
             return Err(Fault::invalid(field, "only a command takes it", "remove it"));

@@ -54,7 +54,11 @@ impl Section<'_> {
 
     pub(crate) fn value(&self) -> Result<Value, Fault> {
         if self.text.len() > crate::DOCUMENT_BYTES {
-            return Err(Fault::invalid("", "the document is larger than 1 MiB", "split it, or use globs for its streams"));
+            return Err(Fault::invalid(
+                "",
+                "the document is larger than 1 MiB",
+                "split it, or use globs for its streams",
+            ));
         }
         serde_saphyr::from_str_with_options(self.text, options()).map_err(|error| {
             let rendered = error.render_with_formatter(&UserMessageFormatter);
@@ -130,7 +134,8 @@ impl Excerpt {
         let Self { line, column, text } = self;
         let caret = column.saturating_sub(1).min(text.chars().count());
         let skipped = if caret < WIDTH { 0 } else { caret - WIDTH / 2 };
-        let shown: String = text.chars().skip(skipped).take(WIDTH).map(|c| if c.is_control() { ' ' } else { c }).collect();
+        let shown: String =
+            text.chars().skip(skipped).take(WIDTH).map(|c| if c.is_control() { ' ' } else { c }).collect();
         let (gutter, indent) = (" ".repeat(line.to_string().len()), " ".repeat(caret - skipped));
         format!("\n {gutter}--> {file}:{line}:{column}\n {line} | {shown}\n {gutter} | {indent}^")
     }

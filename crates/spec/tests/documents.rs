@@ -69,11 +69,13 @@ fn no_refusal_repeats_a_credential() {
 #[test]
 fn every_way_of_saving_reads_the_same() {
     let clean = document("Source", "url: data/a.csv");
-    let json = r#"{"apiVersion":"openetl.io/v1alpha1","kind":"Source","metadata":{"name":"x"},"spec":{"url":"./data/a.csv"}}"#;
+    let json =
+        r#"{"apiVersion":"openetl.io/v1alpha1","kind":"Source","metadata":{"name":"x"},"spec":{"url":"./data/a.csv"}}"#;
     let expected = read(&clean).unwrap();
     assert_eq!(expected[0].endpoint().unwrap().url, Credential::Text("file:///etl/data/a.csv".into()));
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    for text in [json.into(), windows, format!("%YAML 1.2\n---\n{clean}...\n---\n# end\n"), json.replace(',', ",\n\t")] {
+    for text in [json.into(), windows, format!("%YAML 1.2\n---\n{clean}...\n---\n# end\n"), json.replace(',', ",\n\t")]
+    {
         assert_eq!(read(&text).unwrap(), expected, "{text}");
     }
 }
@@ -94,7 +96,10 @@ fn limits_hold() {
         (bomb, "limit"),
         ("[".repeat(100_000), "limit"),
         (document("Pipeline", &format!("command: {}", "x".repeat(1 << 20))), "larger than 1 MiB"),
-        (document("Source", "url: a.csv").repeat(2).replace("csv\napi", "csv\n---\napi"), "a.yaml#1 is a Source named x too"),
+        (
+            document("Source", "url: a.csv").repeat(2).replace("csv\napi", "csv\n---\napi"),
+            "a.yaml#1 is a Source named x too",
+        ),
     ] {
         let error = read(&text).unwrap_err().message;
         assert!(error.contains(expected), "{error}");

@@ -115,6 +115,8 @@ pub struct Reading<'a> {
     pub expected_rows: Option<u64>,
     /// The files that it reads, as named in [`crate::FILE_COLUMN`].
     pub files: Vec<String>,
+    /// For the run's log.
+    pub notes: Vec<String>,
 }
 
 /// What the engine must know about a destination.
@@ -141,10 +143,13 @@ pub struct Inspection {
     pub records: Vec<Record>,
     /// Changes with every commit. A write must fail with `aborted` if it is no longer the same.
     pub stamp: String,
+    /// Someone else has changed the file since its records were written.
+    pub is_edited: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Existing {
+    /// One that is `guessed` has no type, and takes any.
     pub columns: Vec<Column>,
     pub key: Vec<String>,
     /// Whether tidemill created it.
@@ -212,8 +217,12 @@ impl Load<'_> {
         for change in self.changes {
             match change {
                 Change::Add(column) => columns.push(column.clone()),
-                Change::Widen(wider) => columns.iter_mut().filter(|it| it.name == wider.name).for_each(|it| *it = wider.clone()),
-                Change::AllowNull(name) => columns.iter_mut().filter(|it| it.name == *name).for_each(|it| it.nullable = true),
+                Change::Widen(wider) => {
+                    columns.iter_mut().filter(|it| it.name == wider.name).for_each(|it| *it = wider.clone())
+                }
+                Change::AllowNull(name) => {
+                    columns.iter_mut().filter(|it| it.name == *name).for_each(|it| it.nullable = true)
+                }
             }
         }
         columns

@@ -16,7 +16,7 @@ use crate::data::{Cells, Column, Kind, Value, arrow_error, schema, write_text};
 /// Keys are settled one part at a time, so that only this fraction of them is ever in memory.
 const PARTS: usize = 128;
 
-pub struct Dedupe {
+pub(crate) struct Dedupe {
     key: Vec<usize>,
     cursor: Option<(usize, Kind)>,
     rows: StreamWriter<BufWriter<SpooledTempFile>>,
@@ -26,28 +26,32 @@ pub struct Dedupe {
 }
 
 impl Dedupe {
-    pub fn new(columns: &[Column], key: &[String], cursor: Option<&str>) -> Result<Self> {
+    pub(crate) fn new(columns: &[Column], key: &[String], cursor: Option<&str>) -> Result<Self> {
         let place = |name: &str| columns.iter().position(|column| column.name == name);
         Ok(Self {
             key: key.iter().filter_map(|name| place(name)).collect(),
             cursor: cursor.and_then(place).map(|at| (at, columns[at].kind.clone())),
-            rows: StreamWriter::try_new_buffered(SpooledTempFile::new(2 << 20), &schema(columns)).map_err(arrow_error)?,
+            rows: StreamWriter::try_new_buffered(SpooledTempFile::new(2 << 20), &schema(columns))
+                .map_err(arrow_error)?,
             count: 0,
             parts: (0..PARTS).map(|_| BufWriter::with_capacity(4096, SpooledTempFile::new(32 << 10))).collect(),
         })
     }
 
-    pub fn push(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub(crate) fn push(&mut self, batch: &RecordBatch) -> Result<()> {
         let cells = Cells::of(batch);
         let mut bytes = Vec::new();
         for row in 0..batch.num_rows() {
             let hash = hash_row(self.key.iter().map(|at| &cells[*at]), row, &mut bytes);
             bytes.clear();
-            if let Some((value, kind)) = self.cursor.as_ref().and_then(|(at, kind)| Some((cells[*at].get(row)?, kind))) {
+            if let Some((value, kind)) = self.cursor.as_ref().and_then(|(at, kind)| Some((cells[*at].get(row)?, kind)))
+            {
                 write_sortable(value, kind, &mut bytes);
             }
             let part = &mut self.parts[hash as usize % PARTS];
-            for field in [&hash.to_le_bytes()[..], &(self.count + row).to_le_bytes(), &bytes.len().to_le_bytes(), &bytes] {
+            for field in
+                [&hash.to_le_bytes()[..], &(self.count + row).to_le_bytes(), &bytes.len().to_le_bytes(), &bytes]
+            {
                 part.write_all(field).map_err(spill_error)?;
             }
         }
@@ -55,7 +59,7 @@ impl Dedupe {
         self.rows.write(batch).map_err(|error| arrow_error(error).at(SPILL))
     }
 
-    pub fn finish(self, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
+    pub(crate) fn finish(self, mut emit: impl FnMut(RecordBatch) -> Result<()>) -> Result<()> {
         let mut keep = BooleanBufferBuilder::new(self.count);
         keep.append_n(self.count, true);
         for part in self.parts {
@@ -105,7 +109,7 @@ fn rewound(file: BufWriter<SpooledTempFile>) -> Result<SpooledTempFile> {
 }
 
 /// Hashes text forms, so that a row's hash outlives the widening of a column.
-pub(crate) fn hash_row<'a>(cells: impl IntoIterator<Item = &'a Cells<'a>>, row: usize, text: &mut Vec<u8>) -> u128 {
+pub fn hash_row<'a>(cells: impl IntoIterator<Item = &'a Cells<'a>>, row: usize, text: &mut Vec<u8>) -> u128 {
     text.clear();
     for cell in cells {
         // These two bytes occur in no UTF-8 text.
@@ -130,7 +134,9 @@ fn write_sortable(value: Value, kind: &Kind, out: &mut Vec<u8>) {
         i128::from(if bits < 0 { bits ^ i64::MAX } else { bits })
     };
     let number = match value {
-        Value::Int(number) | Value::Time(number) | Value::Timestamp(number) | Value::TimestampTz(number) => number.into(),
+        Value::Int(number) | Value::Time(number) | Value::Timestamp(number) | Value::TimestampTz(number) => {
+            number.into()
+        }
         Value::Date(days) => days.into(),
         Value::Decimal(digits, _) => digits,
         Value::Float32(number) => float(number.into()),

@@ -86,6 +86,11 @@ impl Meter for Gauge<'_> {
     fn read(&self, rows: usize) {
         self.update(|report| report.rows += rows as u64);
     }
+
+    fn note(&self, note: &str) {
+        let stream = self.progress.streams.lock()[self.at].stream.clone();
+        (self.progress.log)(&format!("{stream}: {note}"));
+    }
 }
 
 /// Syncs every stream of `job`. The report has an error if any stream failed.
@@ -111,10 +116,17 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
             let error = contain(|| sync_stream(job, chosen, plan, (&gauge, &mut rows), watch)).err();
             (progress.log)(&match &error {
                 Some(error) => format!("{}: failed: {}", chosen.table, error.message),
-                None => format!("{}: {rows} row{} in {:.2?}", chosen.table, if rows == 1 { "" } else { "s" }, gauge.started.elapsed()),
+                None => format!(
+                    "{}: {rows} row{} in {:.2?}",
+                    chosen.table,
+                    if rows == 1 { "" } else { "s" },
+                    gauge.started.elapsed()
+                ),
             });
             let state = if error.is_some() { RunState::Failed } else { RunState::Succeeded };
-            gauge.update(|report| (report.state, report.rows, report.expected, report.error) = (state, rows, None, error));
+            gauge.update(|report| {
+                (report.state, report.rows, report.expected, report.error) = (state, rows, None, error)
+            });
         }
     };
     std::thread::scope(|scope| {
@@ -129,7 +141,8 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
 fn begin(job: &Job, watch: &Watch) -> Result<(Vec<Selected>, Vec<Result<Plan>>)> {
     let selected = select(job, watch)?;
     let plans = plan_all(job, &selected.iter().collect::<Vec<_>>(), &[], watch)?;
-    let targets: Vec<_> = selected.iter().zip(&plans).filter(|(_, plan)| plan.is_ok()).map(|(it, _)| &it.target).collect();
+    let targets: Vec<_> =
+        selected.iter().zip(&plans).filter(|(_, plan)| plan.is_ok()).map(|(it, _)| &it.target).collect();
     if !targets.is_empty() {
         job.destination.prepare(&targets, watch)?;
     }
@@ -155,12 +168,19 @@ fn plan_all(job: &Job, selected: &[&Selected], surveyed: &[Option<Kind>], watch:
         (describe_all(job, selected, watch), inspections.join())
     });
     let shapes = shapes?;
-    let inspections: Vec<Result<Inspection>> = spread(selected, inspections.map_err(|_| Error::internal("inspecting failed"))??);
+    let inspections: Vec<Result<Inspection>> =
+        spread(selected, inspections.map_err(|_| Error::internal("inspecting failed"))??);
     let looks = selected.iter().zip(shapes).zip(inspections);
     Ok(looks.map(|((chosen, shape), before)| plan(job, chosen, shape?, before?, surveyed)).collect())
 }
 
-fn sync_stream(job: &Job, chosen: &Selected, first: Result<Plan>, (gauge, rows): (&Gauge, &mut u64), watch: &Watch) -> Result<()> {
+fn sync_stream(
+    job: &Job,
+    chosen: &Selected,
+    first: Result<Plan>,
+    (gauge, rows): (&Gauge, &mut u64),
+    watch: &Watch,
+) -> Result<()> {
     let is_atomic = job.destination.traits().is_atomic;
     let mut retry = Retry::new(if is_atomic { PATIENCE } else { Duration::ZERO }, gauge.progress);
     let (mut planned, mut is_filling, mut surveyed) = (first, false, None);

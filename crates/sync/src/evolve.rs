@@ -15,7 +15,8 @@ pub(crate) fn fit(
     destination: &dyn Destination,
 ) -> Result<(Vec<Column>, Vec<Change>)> {
     let mut changes = Vec::new();
-    let mut unmatched: std::collections::HashMap<_, _> = table.columns.iter().map(|it| (destination.fold(&it.name), it)).collect();
+    let mut unmatched: std::collections::HashMap<_, _> =
+        table.columns.iter().map(|it| (destination.fold(&it.name), it)).collect();
     let mut columns = Vec::new();
     for (at, column) in wanted.into_iter().enumerate() {
         let Some(present) = unmatched.remove(&destination.fold(&column.name)) else {
@@ -29,8 +30,18 @@ pub(crate) fn fit(
             continue;
         };
         let mut stored = Column { name: column.name.clone(), guessed: column.guessed, ..present.clone() };
-        if let Some(Some(found)) = surveyed.get(at).filter(|_| may_alter) {
-            stored = destination.store_as(&stored.with_kind(join(&present.kind, found)));
+        if present.guessed {
+            stored = column.clone();
+        } else if matches!(present.kind, Kind::List(_)) && column.kind.is_textual() && destination.traits().is_database
+        {
+            // The database reads an array's text itself.
+            stored.kind = Kind::Opaque;
+            if may_alter && column.kind == Kind::Opaque && column.native != present.native {
+                stored = Column { nullable: present.nullable, ..column.clone() };
+                changes.push(Change::Widen(stored.clone()));
+            }
+        } else if let Some(Some(found)) = surveyed.get(at).filter(|_| may_alter) {
+            stored = destination.store_as(&stored.with_kind(present.kind.join(found)));
             changes.push(Change::Widen(Column { name: present.name.clone(), ..stored.clone() }));
         } else if !column.guessed && !present.holds(&column) {
             if may_alter && column.holds(present) {
@@ -38,8 +49,10 @@ pub(crate) fn fit(
                 changes.push(Change::Widen(Column { name: present.name.clone(), ..stored.clone() }));
             } else if !converts(&column, present, may_alter) {
                 let (name, now, before) = (&column.name, column.type_name(), present.type_name());
-                return Err(Error::precondition(format!("column {name:?} is {now} at the source, but {before} in the destination"))
-                    .remedy("change the column's type there, or drop the table so that the next sync loads it anew"));
+                return Err(Error::precondition(format!(
+                    "column {name:?} is {now} at the source, but {before} in the destination"
+                ))
+                .remedy("change the column's type there, or drop the table so that the next sync loads it anew"));
             }
         }
         if may_alter && column.nullable && !present.nullable && !table.key.contains(&present.name) {
@@ -58,9 +71,4 @@ fn converts(from: &Column, to: &Column, is_ours: bool) -> bool {
     let numbers = from.kind.is_number() && to.kind.is_number();
     let through_text = from.kind.is_textual() || to.kind.is_textual();
     !is_ours && (numbers || through_text || from.kind == to.kind)
-}
-
-/// The narrowest kind that holds both.
-fn join(one: &Kind, other: &Kind) -> Kind {
-    [one, other, &Kind::Numeric].into_iter().find(|kind| kind.holds(one) && kind.holds(other)).cloned().unwrap_or(Kind::Text)
 }

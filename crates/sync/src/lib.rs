@@ -7,6 +7,7 @@ pub mod data;
 mod dedupe;
 mod engine;
 mod evolve;
+mod lookback;
 mod plan;
 mod pool;
 mod position;
@@ -20,8 +21,9 @@ pub use connector::{
     Address, Change, Connectors, Destination, Emit, Existing, Inspection, Load, Read, Reader, Reading, Record, Shape,
     Source, Table, Traits,
 };
-pub use dedupe::Dedupe;
+pub use dedupe::hash_row;
 pub use engine::{Job, Preview, Progress, preview, sync};
+pub use lookback::lookback;
 pub use pool::{Lease, Pool, Pools};
 pub use queue::Input;
 pub use select::{is_glob, matching};
@@ -35,6 +37,11 @@ pub const FILE_COLUMN: &str = "_file";
 /// A name as an SQL identifier.
 pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A user's query as something to select from. The line break ends a trailing comment.
+pub fn subquery(query: &str) -> String {
+    format!("({}\n) query", query.trim_end_matches(|end: char| end == ';' || end.is_whitespace()))
 }
 
 /// Joins what `each` makes of the items.

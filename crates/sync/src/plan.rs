@@ -25,7 +25,13 @@ pub(crate) struct Plan {
 }
 
 /// `surveyed` has the true kind of each guessed column that turned out not to fit.
-pub(crate) fn plan(job: &Job, chosen: &Selected, shape: Shape, mut before: Inspection, surveyed: &[Option<Kind>]) -> Result<Plan> {
+pub(crate) fn plan(
+    job: &Job,
+    chosen: &Selected,
+    shape: Shape,
+    mut before: Inspection,
+    surveyed: &[Option<Kind>],
+) -> Result<Plan> {
     let (stream, traits) = (&chosen.stream, job.destination.traits());
     let incremental = stream.sync == SyncMode::Incremental;
     let (mode, key) = mode_and_key(job, chosen, &shape)?;
@@ -33,7 +39,8 @@ pub(crate) fn plan(job: &Job, chosen: &Selected, shape: Shape, mut before: Inspe
     guard(job, chosen, &shape, &before, (&owner, mode))?;
 
     let found = |at: usize, column: &Column| surveyed.get(at).cloned().flatten().map(|kind| column.with_kind(kind));
-    let columns = shape.columns.iter().enumerate().map(|(at, column)| found(at, column).unwrap_or_else(|| column.clone()));
+    let columns =
+        shape.columns.iter().enumerate().map(|(at, column)| found(at, column).unwrap_or_else(|| column.clone()));
     let columns = columns.chain((mode == WriteMode::Replace).then(|| Column::new(FILE_COLUMN, Kind::Text)));
     let columns = columns.map(|column| Column { nullable: column.nullable && !key.contains(&column.name), ..column });
     let columns: Vec<_> = columns.map(|column| job.destination.store_as(&column)).collect();
@@ -53,13 +60,18 @@ pub(crate) fn plan(job: &Job, chosen: &Selected, shape: Shape, mut before: Inspe
         _ => (columns, Vec::new()),
     };
 
-    let read_with = (job.source.identity(), chosen.table.to_string(), &chosen.table.path, &stream.query, &stream.cursor, &key);
+    let read_with =
+        (job.source.identity(), chosen.table.to_string(), &chosen.table.path, &stream.query, &stream.cursor, &key);
     let read_with = serde_json::to_vec(&read_with).map_err(Error::internal)?;
-    let fingerprint = if incremental { format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&read_with)) } else { String::new() };
-    let is_stale = position.as_ref().is_some_and(|position| position.fingerprint != fingerprint);
+    let fingerprint =
+        if incremental { format!("{:032x}", xxhash_rust::xxh3::xxh3_128(&read_with)) } else { String::new() };
+    let is_stale = position.as_ref().is_some_and(|position| position.fingerprint != fingerprint || before.is_edited);
     if incremental && is_stale && mode == WriteMode::Append {
-        return Err(Error::precondition("its source, cursor, key or query changed, so appending could lose or double rows")
-            .remedy(format!("undo the change, or re-sync: drop {} so that the next sync loads it anew", chosen.target)));
+        let changed = if before.is_edited { "the file was edited" } else { "its source, cursor, key or query changed" };
+        return Err(Error::precondition(format!("{changed}, so appending could lose or double rows")).remedy(format!(
+            "undo the change, or re-sync: drop {} so that the next sync loads it anew",
+            chosen.target
+        )));
     }
     let fills_in = mode == WriteMode::Merge && changes.iter().any(|change| matches!(change, Change::Add(_)));
     position = position.filter(|_| incremental && !is_stale && !fills_in);
@@ -67,11 +79,19 @@ pub(crate) fn plan(job: &Job, chosen: &Selected, shape: Shape, mut before: Inspe
 }
 
 /// The key is empty for a mode that keeps several rows of one key.
-pub(crate) fn mode_and_key(job: &Job, Selected { stream, .. }: &Selected, shape: &Shape) -> Result<(WriteMode, Vec<String>)> {
+pub(crate) fn mode_and_key(
+    job: &Job,
+    Selected { stream, .. }: &Selected,
+    shape: &Shape,
+) -> Result<(WriteMode, Vec<String>)> {
     let key = if stream.key.is_empty() { &shape.key } else { &stream.key };
-    if let Some(missing) = key.iter().chain(&stream.cursor).find(|name| shape.columns.iter().all(|it| it.name != **name)) {
+    if let Some(missing) =
+        key.iter().chain(&stream.cursor).find(|name| shape.columns.iter().all(|it| it.name != **name))
+    {
         let known = crate::joined(&shape.columns, ", ", |column| column.name.clone());
-        return Err(Error::not_found(format!("it has no column {missing:?}")).remedy(format!("its columns are {known}")));
+        return Err(
+            Error::not_found(format!("it has no column {missing:?}")).remedy(format!("its columns are {known}"))
+        );
     }
     let incremental = stream.sync == SyncMode::Incremental;
     let mode = stream.write.or(job.write).unwrap_or(match incremental {
@@ -86,20 +106,33 @@ pub(crate) fn mode_and_key(job: &Job, Selected { stream, .. }: &Selected, shape:
         _ if incremental && stream.cursor.is_none() && !job.source.is_files() => {
             refuse("an incremental stream needs a cursor", "name a column that rises with each change as `cursor`")
         }
-        _ if incremental && !job.destination.traits().is_atomic => refuse("standard output can't keep a position", "write to a file"),
-        WriteMode::Merge if key.is_empty() => refuse("a merge needs a key, and it has no primary key", "name the columns as `key`"),
-        WriteMode::Replace if !job.source.is_files() => refuse("only files can be replaced", "use `merge` or `overwrite`"),
+        _ if incremental && !job.destination.traits().is_atomic => {
+            refuse("standard output can't keep a position", "write to a file")
+        }
+        WriteMode::Merge if key.is_empty() => {
+            refuse("a merge needs a key, and it has no primary key", "name the columns as `key`")
+        }
+        WriteMode::Replace if !job.source.is_files() => {
+            refuse("only files can be replaced", "use `merge` or `overwrite`")
+        }
         WriteMode::Append | WriteMode::Replace => Ok((mode, Vec::new())),
         WriteMode::Merge | WriteMode::Overwrite => Ok((mode, key.clone())),
     }
 }
 
 /// Keeps a sync off its own source, and off other people's tables.
-fn guard(job: &Job, chosen: &Selected, shape: &Shape, before: &Inspection, (owner, mode): (&str, WriteMode)) -> Result<()> {
+fn guard(
+    job: &Job,
+    chosen: &Selected,
+    shape: &Shape,
+    before: &Inspection,
+    (owner, mode): (&str, WriteMode),
+) -> Result<()> {
     let Some(table) = &before.table else { return Ok(()) };
     let target = job.destination.place(&chosen.target);
     if table.origins.iter().any(|origin| shape.origins.contains(origin)) {
-        return Err(Error::invalid(format!("this would copy {target} onto itself")).remedy("choose another destination or `table`"));
+        return Err(Error::invalid(format!("this would copy {target} onto itself"))
+            .remedy("choose another destination or `table`"));
     }
     if mode != WriteMode::Overwrite || chosen.stream.write.or(job.write).is_some() {
         return Ok(());
@@ -109,15 +142,19 @@ fn guard(job: &Job, chosen: &Selected, shape: &Shape, before: &Inspection, (owne
         None if table.created && !before.records.is_empty() => return Ok(()),
         None => "wasn't created by tidemill".into(),
     };
-    Err(Error::precondition(format!("{target} {whose}, so it was left as it is"))
-        .remedy("to replace its rows, say `write: overwrite` (`--write overwrite` for `copy`); or choose another `table`"))
+    Err(Error::precondition(format!("{target} {whose}, so it was left as it is")).remedy(
+        "to replace its rows, say `write: overwrite` (`--write overwrite` for `copy`); or choose another `table`",
+    ))
 }
 
 fn refuse_collisions(job: &Job, columns: &[Column]) -> Result<()> {
     let mut names = HashMap::new();
     for column in columns {
         if let Some(first) = names.insert(job.destination.fold(&column.name), &column.name) {
-            let error = Error::invalid(format!("columns {first:?} and {:?} would have one name in the destination", column.name));
+            let error = Error::invalid(format!(
+                "columns {first:?} and {:?} would have one name in the destination",
+                column.name
+            ));
             return Err(error.remedy("rename one of them in a `query`"));
         }
     }

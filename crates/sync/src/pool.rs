@@ -27,7 +27,11 @@ impl<T> Pools<T> {
         pools.retain(|_, pool| pool.strong_count() > 0);
         let slot = pools.entry(format!("{limit} {key}")).or_default();
         slot.upgrade().unwrap_or_else(|| {
-            let pool = Arc::new(Pool { limit, stock: Mutex::new(Stock { idle: Vec::new(), lent: 0 }), returned: Condvar::new() });
+            let pool = Arc::new(Pool {
+                limit,
+                stock: Mutex::new(Stock { idle: Vec::new(), lent: 0 }),
+                returned: Condvar::new(),
+            });
             *slot = Arc::downgrade(&pool);
             pool
         })
@@ -66,7 +70,11 @@ impl<T> Pool<T> {
         (stock.lent < self.limit).then(|| self.lend(stock, connect).ok())?
     }
 
-    fn lend(&self, mut stock: parking_lot::MutexGuard<Stock<T>>, connect: impl FnOnce() -> Result<T>) -> Result<Lease<'_, T>> {
+    fn lend(
+        &self,
+        mut stock: parking_lot::MutexGuard<Stock<T>>,
+        connect: impl FnOnce() -> Result<T>,
+    ) -> Result<Lease<'_, T>> {
         stock.lent += 1;
         let idle = stock.idle.pop();
         drop(stock);

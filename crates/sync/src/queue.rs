@@ -10,6 +10,7 @@ use crate::data::Batch;
 
 pub(crate) struct Queue {
     capacity: usize,
+    readers: usize,
     state: Mutex<State>,
     filled: Condvar,
     drained: Condvar,
@@ -27,7 +28,7 @@ struct State {
 impl Queue {
     pub(crate) fn new(capacity: usize, readers: usize) -> Self {
         let state = Mutex::new(State { readers, ..State::default() });
-        Self { capacity, state, filled: Condvar::new(), drained: Condvar::new() }
+        Self { capacity, readers, state, filled: Condvar::new(), drained: Condvar::new() }
     }
 
     /// Waits for room first, so a batch of any size gets through.
@@ -58,7 +59,8 @@ impl Queue {
 
     fn wait(&self) -> Result<parking_lot::MutexGuard<'_, State>> {
         let mut state = self.state.lock();
-        self.filled.wait_while(&mut state, |state| state.batches.is_empty() && state.readers > 0 && state.failure.is_none());
+        self.filled
+            .wait_while(&mut state, |state| state.batches.is_empty() && state.readers > 0 && state.failure.is_none());
         state.failure.clone().map_or(Ok(state), Err)
     }
 
@@ -98,6 +100,16 @@ impl Input<'_> {
         }
     }
 
+    /// Waits to see whether any row comes at all.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.queue.stays_empty()
+    }
+
+    /// How many readers fill it. The rows of one keep their order.
+    pub fn readers(&self) -> usize {
+        self.queue.readers
+    }
+
     /// Stops the other threads that take from it.
     pub fn abandon(&self, error: Error) -> Error {
         self.queue.fail(error)
@@ -105,10 +117,14 @@ impl Input<'_> {
 
     /// The position to commit, given only if the destination took as many rows as were read.
     pub fn finish(&self, rows_taken: u64) -> Result<String> {
-        let (rows, complete) = self.queue.wait().map(|state| (state.rows, state.batches.is_empty() && state.readers == 0))?;
+        let (rows, complete) =
+            self.queue.wait().map(|state| (state.rows, state.batches.is_empty() && state.readers == 0))?;
         if rows != rows_taken || !complete {
-            return Err(Error::new(Code::DataLoss, format!("{rows} rows were read, but the destination took {rows_taken}"))
-                .remedy("see whether a trigger or a rule on the table drops rows"));
+            return Err(Error::new(
+                Code::DataLoss,
+                format!("{rows} rows were read, but the destination took {rows_taken}"),
+            )
+            .remedy("see whether a trigger or a rule on the table drops rows"));
         }
         self.watch.beat()?;
         (self.position)()

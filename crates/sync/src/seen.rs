@@ -39,10 +39,16 @@ pub(crate) struct Seen {
 }
 
 impl Seen {
-    pub(crate) fn new(columns: &[Column], cursor: &str, earlier: Option<&Remembered>, may_forget: bool) -> Result<Self> {
+    pub(crate) fn new(
+        columns: &[Column],
+        cursor: &str,
+        earlier: Option<&Remembered>,
+        may_forget: bool,
+    ) -> Result<Self> {
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
         let place = |name: &str| names.iter().position(|known| known == name);
-        let earlier_columns = earlier.and_then(|earlier| earlier.columns.iter().map(|name| place(name)).collect::<Option<_>>());
+        let earlier_columns =
+            earlier.and_then(|earlier| earlier.columns.iter().map(|name| place(name)).collect::<Option<_>>());
         let hashes = earlier.filter(|_| earlier_columns.is_some() || !may_forget).map_or("", |earlier| &earlier.hashes);
         let bytes = BASE64.decode(hashes).map_err(Error::internal)?;
         let earlier = bytes.as_chunks().0.iter().map(|hash| u128::from_be_bytes(*hash)).collect();
@@ -68,12 +74,11 @@ impl Seen {
             }
             let first = self.earlier.partition_point(|hash| *hash < cursor);
             let is_tied = self.earlier.get(first).is_some_and(|hash| hash & CURSOR_MASK == cursor);
-            keep.push(match &self.earlier_columns {
+            let columns = self.earlier_columns.as_ref().filter(|_| is_tied);
+            let rest = columns.map(|columns| hash_row(columns.iter().map(|at| &cells[*at]), row, &mut text));
+            keep.push(match rest {
                 _ if !is_tied => true,
-                Some(columns) => {
-                    let rest = hash_row(columns.iter().map(|at| &cells[*at]), row, &mut text) >> CURSOR_BITS;
-                    !self.take(cursor | rest, u128::MAX)
-                }
+                Some(rest) => !self.take(cursor | rest >> CURSOR_BITS, u128::MAX),
                 None if self.take(cursor, CURSOR_MASK) => false,
                 None => return Err(ambiguous()),
             });
@@ -104,6 +109,8 @@ impl Seen {
 }
 
 fn ambiguous() -> Error {
-    Error::precondition("a column was dropped while rows that tie on the cursor came in, so new rows can't be told from old")
-        .remedy("re-sync: drop the destination's table so that the next sync loads it anew")
+    Error::precondition(
+        "a column was dropped while rows that tie on the cursor came in, so new rows can't be told from old",
+    )
+    .remedy("re-sync: drop the destination's table so that the next sync loads it anew")
 }

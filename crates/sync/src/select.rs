@@ -13,7 +13,10 @@ pub fn is_glob(name: &str) -> bool {
 
 /// For databases: the tables that an entry names. `listed` says of each whether it is an ordinary table, which a glob
 /// may match, and whether it is found without its schema.
-pub fn matching<'a>(listed: impl Iterator<Item = (&'a Table, bool, bool)> + Clone, entry: Option<&Stream>) -> Vec<Table> {
+pub fn matching<'a>(
+    listed: impl Iterator<Item = (&'a Table, bool, bool)> + Clone,
+    entry: Option<&Stream>,
+) -> Vec<Table> {
     let name = entry.map_or("*", |entry| &entry.name);
     let named = |name: &str| {
         let is_named = |table: &Table| match &table.schema {
@@ -21,14 +24,18 @@ pub fn matching<'a>(listed: impl Iterator<Item = (&'a Table, bool, bool)> + Clon
             None => false,
         };
         let mut tables = listed.clone();
-        tables.find(|(table, _, visible)| is_named(table) || *visible && table.name == name).map(|(table, ..)| table.clone())
+        tables
+            .find(|(table, _, visible)| is_named(table) || *visible && table.name == name)
+            .map(|(table, ..)| table.clone())
     };
     if let Some(table) = entry.and_then(|_| named(name).or_else(|| named(&name.replace('"', "")))) {
         return vec![table];
     }
     let glob = WildMatch::new(name);
     let matches = |(table, ordinary, visible): &(&Table, bool, bool)| {
-        *ordinary && !table.name.starts_with(BOOKKEEPING) && (glob.matches(&table.to_string()) || *visible && glob.matches(&table.name))
+        *ordinary
+            && !table.name.starts_with(BOOKKEEPING)
+            && (glob.matches(&table.to_string()) || *visible && glob.matches(&table.name))
     };
     listed.filter(matches).map(|(table, ..)| table.clone()).collect()
 }
@@ -62,7 +69,12 @@ pub(crate) fn select(job: &Job, watch: &Watch) -> Result<Vec<Selected>> {
         }
         for table in tables {
             let identity = format!("{table} {:?}", table.path);
-            let chosen = Selected { target: target(job, &table, &stream), table, stream: stream.clone(), refusal: refusal.clone() };
+            let chosen = Selected {
+                target: target(job, &table, &stream),
+                table,
+                stream: stream.clone(),
+                refusal: refusal.clone(),
+            };
             let at = from_globs.remove(&identity).unwrap_or(selected.len());
             from_globs.extend(is_glob(&stream.name).then_some((identity, at)));
             match selected.get_mut(at) {
@@ -79,7 +91,9 @@ fn nothing_found(job: &Job, entry: Option<&Stream>) -> Error {
     let (source, what) = (job.source.identity(), if job.source.is_files() { "file" } else { "table" });
     let remedy = "check the name and its letter case, and that this user may read it";
     match entry {
-        Some(entry) if is_glob(&entry.name) => Error::not_found(format!("no {what} in {source} matches it")).remedy(remedy),
+        Some(entry) if is_glob(&entry.name) => {
+            Error::not_found(format!("no {what} in {source} matches it")).remedy(remedy)
+        }
         Some(_) => Error::not_found(format!("{source} has no such {what}")).remedy(remedy),
         None => Error::not_found(format!("there is no {what} to read in {source}")).remedy("check the source's url"),
     }
@@ -103,8 +117,12 @@ fn refuse_collisions(job: &Job, selected: &mut [Selected]) {
             selected[at].refusal = Some(error.remedy("give the stream another `table`"));
         } else if let Some(first) = places.insert(job.destination.place(target), at) {
             let name = |table: &Table| table.path.clone().unwrap_or_else(|| table.to_string());
-            let error = Error::invalid(format!("{} and {} would be written to the same place", name(&selected[first].table), name(table)))
-                .remedy("give one of them another `table`; a file takes one stream, and a folder takes many");
+            let error = Error::invalid(format!(
+                "{} and {} would be written to the same place",
+                name(&selected[first].table),
+                name(table)
+            ))
+            .remedy("give one of them another `table`; a file takes one stream, and a folder takes many");
             (selected[first].refusal, selected[at].refusal) = (Some(error.clone()), Some(error));
         }
     }

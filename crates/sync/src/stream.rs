@@ -5,13 +5,14 @@ use parking_lot::Mutex;
 use tidemill_model::{Code, Error, Result, WriteMode};
 
 use crate::data::{Batch, Kind};
+use crate::dedupe::Dedupe;
 use crate::engine::Budget;
 use crate::plan::Plan;
 use crate::position::Position;
 use crate::queue::Queue;
 use crate::seen::Seen;
 use crate::select::Selected;
-use crate::{Dedupe, Input, Job, Load, Read, Reader, Reading, Watch};
+use crate::{Input, Job, Load, Read, Reader, Reading, Watch};
 
 pub(crate) struct Attempt<'a> {
     pub job: &'a Job,
@@ -30,6 +31,7 @@ pub(crate) struct Committed {
 pub(crate) trait Meter: Sync {
     fn expect(&self, rows: Option<u64>);
     fn read(&self, rows: usize);
+    fn note(&self, note: &str);
 }
 
 impl Attempt<'_> {
@@ -58,13 +60,19 @@ impl Attempt<'_> {
     /// The true kind of each guessed column that does not fit.
     pub(crate) fn survey(&self, watch: &Watch) -> Result<Vec<Option<Kind>>> {
         let kinds = self.job.source.survey(&self.request(), watch)?;
-        Ok(kinds.into_iter().zip(&self.plan.columns).map(|(kind, column)| (kind != column.kind).then_some(kind)).collect())
+        Ok(kinds
+            .into_iter()
+            .zip(&self.plan.columns)
+            .map(|(kind, column)| (kind != column.kind).then_some(kind))
+            .collect())
     }
 
     pub(crate) fn run(&self, meter: &dyn Meter, watch: &Watch) -> Result<Committed> {
         let (Self { job, chosen, plan, .. }, request, watch) = (self, self.request(), &watch.child());
-        let Reading { readers, position: source, more, expected_rows, files } = job.source.read(&request, watch)?;
+        let Reading { readers, position: source, more, expected_rows, files, notes } =
+            job.source.read(&request, watch)?;
         meter.expect(expected_rows);
+        notes.iter().for_each(|note| meter.note(note));
 
         let cursor = chosen.stream.cursor.as_deref().filter(|_| !job.source.is_files());
         // With repeats, a row that came before must compete again with a late one of its key.
@@ -95,8 +103,17 @@ impl Attempt<'_> {
             first
         };
         let write = || match &plan.position {
-            Some(old) if old.source == source && plan.changes.is_empty() && queue.stays_empty()? && old.seen == position().seen => Ok(0),
-            _ => job.destination.write(&load, &Input { queue: &queue, position: &|| position().encode(), watch }, watch),
+            Some(old)
+                if old.source == source
+                    && plan.changes.is_empty()
+                    && queue.stays_empty()?
+                    && old.seen == position().seen =>
+            {
+                Ok(0)
+            }
+            _ => {
+                job.destination.write(&load, &Input { queue: &queue, position: &|| position().encode(), watch }, watch)
+            }
         };
         let rows = std::thread::scope(|scope| {
             for reader in readers {
@@ -111,7 +128,13 @@ impl Attempt<'_> {
     }
 
     /// Moves one reader's rows to the queue, less those that must not be written.
-    fn pump(&self, reader: Reader, seen: Option<&Mutex<Seen>>, queue: &Queue, (meter, watch): (&dyn Meter, &Watch)) -> Result<()> {
+    fn pump(
+        &self,
+        reader: Reader,
+        seen: Option<&Mutex<Seen>>,
+        queue: &Queue,
+        (meter, watch): (&dyn Meter, &Watch),
+    ) -> Result<()> {
         let Plan { columns, key, .. } = self.plan;
         let send = |batch: Batch| if batch.rows() > 0 { queue.push(batch) } else { Ok(()) };
         let cursor = self.chosen.stream.cursor.as_deref();

@@ -1,0 +1,36 @@
+//! PostgreSQL as a source and as a destination, over `COPY` in both directions.
+//!
+//! Nothing here outlives its transaction, so it all works through a transaction pooler.
+
+mod catalog;
+mod connection;
+mod cursor;
+mod decode;
+mod destination;
+mod encode;
+mod errors;
+mod load;
+mod ranges;
+mod scan;
+mod settings;
+mod source;
+mod state;
+mod swap;
+mod tls;
+mod types;
+
+pub use destination::PostgresDestination;
+pub use source::PostgresSource;
+
+use postgres_protocol::escape::escape_literal as literal;
+use tidemill_sync::quote;
+
+const SYSTEM: &str = "postgres";
+
+fn qualified(schema: &str, name: &str) -> String {
+    format!("{}.{}", quote(schema), quote(name))
+}
+
+fn name_list(names: &[String]) -> String {
+    tidemill_sync::joined(names, ", ", |name| quote(name))
+}

@@ -54,7 +54,13 @@ impl Builder {
             Kind::Numeric | Kind::Text | Kind::Json | Kind::Opaque | Kind::Bytes => Values::Variable(vec![], vec![]),
             Kind::List(item) => Values::List(Vec::new(), Box::new(Self::new(name, item))),
         };
-        Self { name: name.into(), kind: kind.clone(), nulls: NullBufferBuilder::new(0), values, scratch: [vec![], vec![]] }
+        Self {
+            name: name.into(),
+            kind: kind.clone(),
+            nulls: NullBufferBuilder::new(0),
+            values,
+            scratch: [vec![], vec![]],
+        }
     }
 
     #[inline]
@@ -155,7 +161,11 @@ impl Builder {
         fn take<T>(values: &mut Vec<T>) -> Vec<T> {
             replace(values, Vec::with_capacity(values.len() + values.len() / 8))
         }
-        fn primitive<T: ArrowPrimitiveType>(values: &mut Vec<T::Native>, kind: &Kind, nulls: Option<NullBuffer>) -> ArrayRef {
+        fn primitive<T: ArrowPrimitiveType>(
+            values: &mut Vec<T::Native>,
+            kind: &Kind,
+            nulls: Option<NullBuffer>,
+        ) -> ArrayRef {
             Arc::new(PrimitiveArray::<T>::new(take(values).into(), nulls).with_data_type(kind.arrow()))
         }
         fn offsets(ends: &mut Vec<usize>) -> Result<OffsetBuffer<i32>, ArrowError> {
@@ -182,9 +192,12 @@ impl Builder {
             (Values::Float64(values), _) => primitive::<Float64Type>(values, kind, nulls),
             (Values::Decimal(values), _) => primitive::<Decimal128Type>(values, kind, nulls),
             (Values::Uuid(bytes), _) => Arc::new(FixedSizeBinaryArray::new(16, take(bytes).into(), nulls)),
-            (Values::Variable(ends, bytes), Kind::Bytes) => variable::<BinaryType>((ends, bytes), nulls).map_err(arrow_error)?,
-            (Values::Variable(ends, bytes), _) => variable::<Utf8Type>((ends, bytes), nulls)
-                .map_err(|error| Error::invalid(format!("column {:?} holds text that isn't UTF-8 ({error})", self.name)))?,
+            (Values::Variable(ends, bytes), Kind::Bytes) => {
+                variable::<BinaryType>((ends, bytes), nulls).map_err(arrow_error)?
+            }
+            (Values::Variable(ends, bytes), _) => variable::<Utf8Type>((ends, bytes), nulls).map_err(|error| {
+                Error::invalid(format!("column {:?} holds text that isn't UTF-8 ({error})", self.name))
+            })?,
             (Values::List(ends, items), _) => {
                 let field = Arc::new(Field::new_list_field(items.kind.arrow(), true));
                 Arc::new(ListArray::new(field, offsets(ends).map_err(arrow_error)?, items.finish()?, nulls))
@@ -200,7 +213,9 @@ impl Values {
         match (self, value, kind) {
             (Self::Bool(values), Value::Bool(value), _) => values.push(value),
             (Self::Int16(values), Value::Int(value), _) => return value.try_into().map(|it| values.push(it)).is_ok(),
-            (Self::Int32(values), Value::Int(value), Kind::Int32) => return value.try_into().map(|it| values.push(it)).is_ok(),
+            (Self::Int32(values), Value::Int(value), Kind::Int32) => {
+                return value.try_into().map(|it| values.push(it)).is_ok();
+            }
             (Self::Int32(values), Value::Date(days), Kind::Date) => values.push(days),
             (Self::Int64(values), Value::Int(value), Kind::Int64)
             | (Self::Int64(values), Value::Time(value), Kind::Time)

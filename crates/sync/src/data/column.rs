@@ -13,7 +13,10 @@ pub enum Kind {
     Float32,
     Float64,
     /// Up to 38 digits.
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     /// A decimal of any size, carried as text.
     Numeric,
     Text,
@@ -76,6 +79,16 @@ impl Kind {
             Self::Decimal { precision, scale } => Some((precision - scale, *scale)),
             _ => None,
         }
+    }
+
+    /// The narrowest kind that holds both.
+    #[must_use]
+    pub fn join(&self, other: &Self) -> Self {
+        [self, other, &Self::Numeric]
+            .into_iter()
+            .find(|kind| kind.holds(self) && kind.holds(other))
+            .cloned()
+            .unwrap_or(Self::Text)
     }
 
     /// Whether every value of `other` is a value of this kind.

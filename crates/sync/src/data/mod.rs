@@ -19,7 +19,10 @@ pub use value::{NAN, Value, write_text};
 pub enum Batch {
     Arrow(RecordBatch),
     /// Rows in the bulk format of a system that is at both ends.
-    Native { data: Vec<u8>, rows: usize },
+    Native {
+        data: Vec<u8>,
+        rows: usize,
+    },
 }
 
 impl Batch {

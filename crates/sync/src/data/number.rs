@@ -84,7 +84,10 @@ pub(super) fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i12
     let kept = (digits.whole.len() + digits.fraction.len()).saturating_sub((-missing).max(0) as usize);
     let number = match kept {
         ..=18 => digits.all().take(kept).fold(0, |number, digit| number * 10 + i64::from(digit)).into(),
-        _ => digits.all().take(kept).try_fold(0_i128, |number, digit| number.checked_mul(10)?.checked_add(digit.into()))?,
+        _ => digits
+            .all()
+            .take(kept)
+            .try_fold(0_i128, |number, digit| number.checked_mul(10)?.checked_add(digit.into()))?,
     };
     let number = if missing > 0 { number.checked_mul(*POWERS.get(missing as usize)?)? } else { number };
     (number < POWERS[usize::from(precision)]).then_some(if digits.negative { -number } else { number })
@@ -116,7 +119,9 @@ pub(super) fn parse_float<F: FromStr + LowerExp + zmij::Float>(text: &[u8]) -> O
 
 pub(super) fn write_float(shortest: &str, out: &mut Vec<u8>) {
     match shortest.split_once('e') {
-        Some((digits, exponent)) if !exponent.starts_with(['+', '-']) => out.extend([digits, "e+", exponent].concat().bytes()),
+        Some((digits, exponent)) if !exponent.starts_with(['+', '-']) => {
+            out.extend([digits, "e+", exponent].concat().bytes())
+        }
         _ if shortest.ends_with("inf") => out.extend(shortest.replace("inf", "Infinity").bytes()),
         _ => out.extend_from_slice(shortest.as_bytes()),
     }

@@ -163,7 +163,8 @@ pub(super) fn parse_time(text: &[u8]) -> Option<i64> {
 pub(super) fn parse_timestamp(text: &[u8], zoned: bool) -> Option<i64> {
     let mut rest = Rest(text);
     let Some(days) = rest.day() else { return infinity(text, (i64::MIN, i64::MAX)) };
-    let time = if rest.0.is_empty() { 0 } else { rest.skip(b' ').or_else(|| rest.skip(b'T')).and_then(|()| rest.time())? };
+    let time =
+        if rest.0.is_empty() { 0 } else { rest.skip(b' ').or_else(|| rest.skip(b'T')).and_then(|()| rest.time())? };
     let offset = if zoned { rest.offset()? } else { 0 };
     rest.end(days.checked_mul(DAY)?.checked_add(time - offset)?)
 }

@@ -68,15 +68,7 @@ fn write_hex(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 fn write_list(items: &Cells, range: std::ops::Range<usize>, out: &mut Vec<u8>) {
-    let item = |index| match items.get(index) {
-        None => "null".into(),
-        Some(value) => {
-            let text = value.to_string();
-            let is_number = matches!(value, Value::Int(_) | Value::Float32(_) | Value::Float64(_) | Value::Decimal(..));
-            let bare = matches!(value, Value::Bool(_)) || is_number && text.ends_with(|c: char| c.is_ascii_digit());
-            if bare { text } else { serde_json::Value::String(text).to_string() }
-        }
-    };
+    let item = |index| items.get(index).map_or_else(|| "null".into(), Value::json);
     out.extend_from_slice(format!("[{}]", crate::joined(range, ",", item)).as_bytes());
 }
 
@@ -105,7 +97,9 @@ impl<'a> Value<'a> {
             Kind::Decimal { precision, scale } => {
                 number::parse_decimal(text, *precision, *scale).map(|digits| Self::Decimal(digits, *scale))
             }
-            Kind::Numeric => (number::is_special(text) || number::Digits::parse(text).is_some()).then_some(Self::Text(text)),
+            Kind::Numeric => {
+                (number::is_special(text) || number::Digits::parse(text).is_some()).then_some(Self::Text(text))
+            }
             Kind::Bytes => {
                 let digits = text.strip_prefix(b"\\x")?;
                 scratch.resize(digits.len() / 2, 0);
@@ -120,6 +114,18 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// Whether a column of `kind` can take it without loss.
+    pub fn fits(self, kind: &Kind) -> bool {
+        match (self, kind) {
+            (_, Kind::Text)
+            | (Self::Int(_), Kind::Int64)
+            | (Self::Float64(_), Kind::Float64)
+            | (Self::Bytes(_), Kind::Bytes) => true,
+            (Self::Text(text), _) => Value::parse(text, kind, &mut Vec::new()).is_some(),
+            _ => Value::Text(self.to_string().as_bytes()).fits(kind),
+        }
+    }
+
     /// Whether it is one of the values that only some systems have: an infinite time, or a decimal that is no number.
     pub fn is_special(self) -> bool {
         matches!(
@@ -129,6 +135,15 @@ impl<'a> Value<'a> {
                 | Self::TimestampTz(i64::MIN | i64::MAX)
                 | Self::Decimal(NAN, _)
         )
+    }
+
+    /// As JSON: its text form, in quotes unless it is a boolean or a finite number.
+    pub fn json(self) -> String {
+        let text = self.to_string();
+        let is_number = matches!(self, Self::Int(_) | Self::Float32(_) | Self::Float64(_) | Self::Decimal(..));
+        let is_bare = matches!(self, Self::Bool(_) | Self::List(..))
+            || is_number && text.ends_with(|end: char| end.is_ascii_digit());
+        if is_bare { text } else { serde_json::Value::String(text).to_string() }
     }
 
     /// The value for a message: quoted, and cut short.

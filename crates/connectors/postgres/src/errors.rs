@@ -1,0 +1,64 @@
+//! Turns the server's errors into ours: the SQLSTATE decides the code and the remedy.
+
+use std::error::Error as _;
+
+use tidemill_model::{Code, Error};
+use tidemill_sync::joined;
+
+pub(crate) fn causes(error: &tokio_postgres::Error) -> String {
+    let chain = std::iter::successors(Some(error as &dyn std::error::Error), |error| (*error).source());
+    joined(chain, ": ", ToString::to_string)
+}
+
+pub(crate) fn explain(error: &tokio_postgres::Error, server: &str) -> Error {
+    let Some(refusal) = error.as_db_error() else { return broken_link(error).at(server) };
+    let state = refusal.code().code();
+    let (code, remedy) = match (state.get(..2).unwrap_or_default(), state) {
+        ("28", _) => (Code::Unauthenticated, "check the user and the password, and the server's pg_hba.conf"),
+        (_, "3D000") => (Code::NotFound, "check the database's name in the url, or create it"),
+        ("08", _) | (_, "57P01" | "57P02" | "57P03" | "57P05" | "25P03") => {
+            (Code::Unavailable, "check that the server is running")
+        }
+        (_, "53300") => (Code::Unavailable, "lower `maxConnections`, or raise the server's max_connections"),
+        ("40", _) | (_, "55P03") => (Code::Aborted, "try again when other sessions hold fewer locks"),
+        (_, "53100") => (Code::ResourceExhausted, "free some disk space on the server, then try again"),
+        ("53" | "54", _) => (Code::ResourceExhausted, ""),
+        (_, "42501") if refusal.routine() == Some("check_enable_rls") => (
+            Code::PermissionDenied,
+            "use a role with BYPASSRLS, or say `rowSecurity: true` to accept the rows it may see",
+        ),
+        (_, "42501") => (Code::PermissionDenied, "grant this user the privilege"),
+        (_, "25006") => (Code::FailedPrecondition, "write to the primary server, and only read in a `query`"),
+        (_, "42P01" | "42703" | "3F000") => (Code::NotFound, "check the name and its letter case"),
+        ("42", _) => (Code::InvalidArgument, ""),
+        ("22", _) => (Code::OutOfRange, "correct the value at the source, or cast the column in a `query`"),
+        (_, "23505") => (Code::FailedPrecondition, "choose a `key` that is unique, or use `write: merge`"),
+        ("23", _) => (Code::FailedPrecondition, "correct the row at the source, or relax the destination's constraint"),
+        ("0A" | "2B", _) => {
+            (Code::FailedPrecondition, "make the change by hand, dropping and recreating what depends on the table")
+        }
+        (_, "57014") => (Code::Cancelled, ""),
+        _ => (Code::Unknown, ""),
+    };
+    let details =
+        joined([refusal.detail(), refusal.where_()].into_iter().flatten(), "", |detail| format!(" ({detail})"));
+    let remedy = Some(remedy).filter(|remedy| !remedy.is_empty()).or(refusal.hint()).map(Into::into);
+    Error { remedy, ..Error::new(code, format!("{server}: {}{details}", refusal.message())) }
+}
+
+fn broken_link(error: &tokio_postgres::Error) -> Error {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    let is_rejected = cause.and_then(|cause| cause.get_ref()).is_some_and(|cause| cause.is::<rustls::Error>());
+    let message = causes(error);
+    if is_rejected || message.contains("does not support TLS") {
+        Error::precondition(message)
+            .remedy("check `sslmode` and `sslrootcert`, and that the host is the certificate's name")
+    } else if message.contains("password missing") {
+        Error::new(Code::Unauthenticated, "the server asks for a password")
+            .remedy("give it as `password`, in the url or in PGPASSWORD")
+    } else if cause.is_some() || error.is_closed() {
+        Error::new(Code::Unavailable, message).remedy("check the host and the port, and that the server is running")
+    } else {
+        Error::new(Code::Unknown, message)
+    }
+}

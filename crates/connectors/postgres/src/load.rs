@@ -1,0 +1,180 @@
+//! One transaction that writes a stream's rows and its position.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tidemill_model::{Code, Result, WriteMode};
+use tidemill_sync::data::{Batch, Column};
+use tidemill_sync::{Change, FILE_COLUMN, Input, Load, joined, quote};
+
+use crate::connection::{NEUTRAL, Session};
+use crate::encode::{Encoder, HEADER, TRAILER};
+use crate::{literal, name_list, qualified, state, swap};
+
+/// The server only reports a bad row when its `COPY` ends, so a long load is several.
+const BYTES_A_COPY: usize = 256 << 20;
+const STAGE: &str = "pg_temp._tidemill_stage";
+
+pub(crate) struct Transaction<'a> {
+    pub session: &'a Session<'a>,
+    pub schema: &'a str,
+    pub load: &'a Load<'a>,
+    input: &'a Input<'a>,
+    pub target: String,
+}
+
+impl<'a> Transaction<'a> {
+    pub(crate) fn new(session: &'a Session, schema: &'a str, load: &'a Load, input: &'a Input) -> Self {
+        Self { session, schema, load, input, target: qualified(schema, &load.target.name) }
+    }
+
+    pub(crate) fn run(&self) -> Result<u64> {
+        let Self { session, load, target, .. } = self;
+        let stamp = state::lock_and_stamp(self.schema, &load.target.name);
+        let begin = format!("BEGIN ISOLATION LEVEL READ COMMITTED; {NEUTRAL} SET LOCAL row_security = off; {stamp}");
+        if session.row(&begin)?.text(0) != load.before.stamp {
+            return Err(load.conflict());
+        }
+        let (taken, changed) = match load.mode {
+            _ if load.before.table.is_none() => self.fill_new(target, load.columns).map(|rows| (rows, rows))?,
+            WriteMode::Overwrite if swap::is_possible(self)? => swap::overwrite(self).map(|rows| (rows, rows))?,
+            WriteMode::Append if load.changes.is_empty() => self.copy(target, "").map(|rows| (rows, rows))?,
+            _ => self.through_stage()?,
+        };
+        session.execute(&format!("{}; COMMIT", state::store(self.schema, load, &self.input.finish(taken)?)))?;
+        Ok(changed)
+    }
+
+    /// Frozen rows show to every snapshot, and need no later vacuum. A key is quicker to build than to keep up.
+    pub(crate) fn fill_new(&self, table: &str, columns: &[Column]) -> Result<u64> {
+        let definition =
+            |column: &Column| format!("{}{}", declaration(column), if column.nullable { "" } else { " NOT NULL" });
+        self.session.execute(&format!("CREATE TABLE {table} ({})", joined(columns, ", ", definition)))?;
+        let rows = self.copy(table, ", FREEZE")?;
+        self.add_key(table).map(|()| rows)
+    }
+
+    fn add_key(&self, table: &str) -> Result<()> {
+        if !self.load.key.is_empty() {
+            self.session.execute(&format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", name_list(self.load.key)))?;
+        }
+        Ok(())
+    }
+
+    fn names(&self) -> String {
+        joined(self.load.columns, ", ", |column| quote(&column.name))
+    }
+
+    fn copy(&self, table: &str, options: &str) -> Result<u64> {
+        let encoder = Encoder::new(self.load.columns);
+        let (mut next, mut rows) = (self.input.next()?, 0);
+        while let Some(first) = &next {
+            let is_binary = encoder.is_binary || matches!(first, Batch::Native { .. });
+            let (format, mut ends) = if is_binary { ("binary", vec![TRAILER, HEADER]) } else { ("text", vec![]) };
+            let (statement, mut sent) =
+                (format!("COPY {table} ({}) FROM STDIN (FORMAT {format}{options})", self.names()), 0);
+            rows += self.session.copy_in(&statement, || {
+                let has_room = sent < BYTES_A_COPY && ends.len() < 2;
+                if has_room && next.is_none() && sent > 0 {
+                    next = self.input.next()?;
+                }
+                let chunk = match next.take_if(|_| has_room) {
+                    Some(Batch::Native { data, .. }) => data,
+                    Some(Batch::Arrow(batch)) => encoder.encode(&batch)?,
+                    None => return Ok(ends.pop().map(Bytes::from_static)),
+                };
+                sent += chunk.len();
+                Ok(Some(chunk.into()))
+            })?;
+            next = self.input.next()?;
+        }
+        Ok(rows)
+    }
+
+    /// Loads a temporary table first, so that the target is locked for as short a time as can be.
+    fn through_stage(&self) -> Result<(u64, u64)> {
+        let columns = joined(self.load.columns, ", ", declaration);
+        self.session.execute(&format!("CREATE TEMPORARY TABLE {STAGE} ({columns}) ON COMMIT DROP"))?;
+        let rows = self.copy(STAGE, ", FREEZE")?;
+        if self.load.mode == WriteMode::Overwrite {
+            self.add_key(STAGE)?;
+        }
+        let changed = self.publish(STAGE)?;
+        Ok((rows, if self.load.mode == WriteMode::Merge { changed } else { rows }))
+    }
+
+    /// Brings the rows of `stage` into the target, in place. Returns how many rows that touched.
+    pub(crate) fn publish(&self, stage: &str) -> Result<u64> {
+        let Self { load, target, .. } = self;
+        self.alter()?;
+        let (names, existing_key) = (self.names(), load.before.table.as_ref().map_or(&[][..], |table| &table.key));
+        let is_keyed_alike = !load.key.is_empty()
+            && existing_key.len() == load.key.len()
+            && load.key.iter().all(|it| existing_key.contains(it));
+        let same_key = joined(load.key, " AND ", |name| format!("t.{0} = s.{0}", quote(name)));
+        let insert = format!("INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage} s");
+        let merge = || {
+            let others =
+                |prefix: &str| joined(load.other_columns(), ", ", |column| format!("{prefix}{}", quote(&column.name)));
+            // Compared as stored, since not every type has an equals, and 1.0 is not 1.00.
+            let (plain, theirs, ours) = (others(""), others("t."), others("s."));
+            let update = format!(
+                "UPDATE {target} t SET ({plain}) = ROW({ours}) FROM {stage} s WHERE {same_key} AND ROW({theirs})::record *<> ROW({ours})::record;"
+            );
+            format!(
+                "{} {insert} WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_key})",
+                if plain.is_empty() { "" } else { &update }
+            )
+        };
+        self.session.execute(&match load.mode {
+            WriteMode::Append => insert.clone(),
+            WriteMode::Merge => merge(),
+            WriteMode::Overwrite if is_keyed_alike => {
+                format!("DELETE FROM {target} t WHERE NOT EXISTS (SELECT FROM {stage} s WHERE {same_key}); {}", merge())
+            }
+            WriteMode::Overwrite => format!("DELETE FROM {target}; {insert}"),
+            WriteMode::Replace => {
+                let files = joined(load.files, ", ", |file| literal(file));
+                format!("DELETE FROM {target} WHERE {FILE_COLUMN} = ANY (ARRAY[{files}]::text[]); {insert}")
+            }
+        })
+    }
+
+    fn alter(&self) -> Result<()> {
+        if self.load.changes.is_empty() {
+            return Ok(());
+        }
+        let changes = joined(self.load.changes, ", ", |change| match change {
+            Change::Add(column) => format!("ADD {}", declaration(column)),
+            Change::Widen(column) => {
+                // What came as text must become what that text would; anything else, what the source's own cast made.
+                let through = if column.guessed { "::text" } else { "" };
+                format!("ALTER {0} TYPE {1} USING {0}{through}::{1}", quote(&column.name), column.type_name())
+            }
+            Change::AllowNull(name) => format!("ALTER {} DROP NOT NULL", quote(name)),
+        });
+        // Without the lock, this waits in line like any other statement.
+        self.try_exclusive_lock(60)?;
+        self.session.execute(&format!("ALTER TABLE {} {changes}", self.target)).map(drop)
+    }
+
+    /// Readers queue behind a request for this lock, so it is only ever asked for briefly.
+    pub(crate) fn try_exclusive_lock(&self, tries: u32) -> Result<bool> {
+        let lock = format!("LOCK TABLE {} IN ACCESS EXCLUSIVE MODE", self.target);
+        for left in (0..tries).rev() {
+            match self
+                .session
+                .execute(&format!("SAVEPOINT locking; SET LOCAL lock_timeout = 50; {lock}; SET LOCAL lock_timeout = 0"))
+            {
+                Err(error) if error.code == Code::Aborted => self.session.execute("ROLLBACK TO locking")?,
+                outcome => return outcome.map(|_| true),
+            };
+            self.session.watch.sleep(Duration::from_millis(if left > 0 { 200 } else { 0 }))?;
+        }
+        Ok(false)
+    }
+}
+
+fn declaration(column: &Column) -> String {
+    format!("{} {}", quote(&column.name), column.type_name())
+}

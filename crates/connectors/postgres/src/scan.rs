@@ -1,0 +1,202 @@
+//! One read of one stream: its snapshot, and the readers that share it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tidemill_model::{Code, Error, Result};
+use tidemill_sync::data::{BatchBuilder, Column, Kind};
+use tidemill_sync::{Emit, Read, Reader, Reading, Watch, joined};
+
+use crate::connection::{NEUTRAL, Session};
+use crate::cursor::{Cursor, Mark};
+use crate::decode::{Field, Gather};
+use crate::source::{Detail, row_security};
+use crate::{PostgresSource, SYSTEM, catalog, literal, ranges};
+
+/// A first load commits about this much at a time.
+const PIECE_BYTES: u64 = 128 << 20;
+/// What a standby gives within the time that it lets a query hold up its recovery.
+const SHORT_RANGE_ROWS: u64 = 20_000;
+
+pub(crate) struct Scan<'a> {
+    source: &'a PostgresSource,
+    read: &'a Read<'a>,
+    detail: Detail,
+    fields: Vec<Field>,
+    is_native: bool,
+    /// Which rows are wanted.
+    condition: String,
+}
+
+/// What is known of a table once it is locked.
+#[derive(Default)]
+struct Size {
+    bytes: u64,
+    rows: Option<u64>,
+    /// Zero where the server can't read by page.
+    pages: u64,
+}
+
+impl<'a> Scan<'a> {
+    pub(crate) fn begin(source: &'a PostgresSource, read: &'a Read, watch: &'a Watch) -> Result<Reading<'a>> {
+        let (session, detail, cursor) = (source.server.lease(watch)?, Detail::of(read)?, Cursor::of(read));
+        let is_native = read.passthrough == Some(SYSTEM);
+        let field = |(column, wanted): (&Column, &Column)| {
+            if is_native { Field::native(column) } else { Field::decoded(column, &wanted.kind) }
+        };
+        let fields = read.shape.columns.iter().zip(read.columns).map(field).collect();
+        let mut scan = Self { source, read, detail, fields, is_native, condition: "true".into() };
+
+        let old = read.position.map(Mark::deserialize).transpose().map_err(Error::internal)?;
+        let (is_first, mut old) = (old.is_none(), old.unwrap_or_default());
+        let was_loading = old.loaded_to.is_some();
+        let loaded_to = old.loaded_to.take().filter(|key| key.len() == read.shape.key.len());
+        let mut mark = None;
+        if let Some(cursor) = &cursor {
+            // What changed while the first pieces were loaded is above the mark of the first.
+            let new = if was_loading {
+                old.clone()
+            } else {
+                cursor.advance(&session, &scan.detail.rows, (&old, &row_security(read.stream)))?
+            };
+            scan.condition = cursor.at_or_above(old.floor.as_deref().filter(|_| !was_loading));
+            scan.fields.push(Field::new(cursor.at_or_above(new.floor.as_deref()), Kind::Bool));
+            mark = Some(new);
+        }
+        let mut reading = Reading::default();
+        let has_key = !read.shape.key.is_empty();
+        if has_key && !was_loading && source.conflicted.lock().contains(&scan.detail.rows) {
+            reading.notes.push(
+                "the standby cancelled its snapshot, so it is read in short ranges, which are not one snapshot".into(),
+            );
+            reading.position = mark.map(|mark| serde_json::json!(mark));
+            reading.readers.push(Box::new(move |emit| scan.in_short_ranges(session, emit)));
+            return Ok(reading);
+        }
+
+        let size = scan.open(&session)?;
+        let is_whole = cursor.is_none() || is_first || was_loading;
+        let is_large = size.bytes > PIECE_BYTES || was_loading;
+        if let Some(mark) = mark.as_mut().filter(|_| is_whole && read.in_pieces && has_key && is_large) {
+            let row_bytes = size.bytes / size.rows.unwrap_or(size.bytes / 256).max(1);
+            let table = (scan.detail.rows.as_str(), &read.shape.key[..]);
+            let piece = ranges::of_keys(&session, table, loaded_to.as_deref(), PIECE_BYTES / row_bytes.max(1))?;
+            (scan.condition, reading.more, mark.loaded_to) = (piece.condition, piece.last.is_some(), piece.last);
+        }
+        reading.expected_rows = size.rows.filter(|_| is_whole);
+        reading.position = mark.map(|mark| serde_json::json!(mark));
+        let pages = if scan.condition == "true" { size.pages } else { 0 };
+        reading.readers = scan.readers(session, pages)?;
+        Ok(reading)
+    }
+
+    fn start(&self) -> String {
+        let setup = row_security(self.read.stream);
+        format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {NEUTRAL} {setup} SET LOCAL synchronize_seqscans = off;"
+        )
+    }
+
+    /// Takes the snapshot. Without the lock before it, a table that was just truncated and filled would look empty.
+    fn open(&self, session: &Session) -> Result<Size> {
+        let (Detail { rows, kind, signature }, start) = (&self.detail, self.start());
+        if kind.is_empty() {
+            return session.execute(&start).map(|_| Size::default());
+        }
+        let lock =
+            if "rpv".contains(kind) { format!("LOCK TABLE {rows} IN ACCESS SHARE MODE;") } else { String::new() };
+        let found = session.row(&format!(
+            "{start} {lock} SELECT {}, pg_relation_size(oid), reltuples::bigint, current_setting('block_size'),
+                 NOT relhassubclass AND current_setting('server_version_num')::int >= 140000
+             FROM pg_class WHERE oid = {}::regclass",
+            catalog::signature(rows),
+            literal(rows),
+        ))?;
+        if found.text(0) != *signature {
+            return Err(Error::new(Code::Aborted, "its columns changed while it was about to be read"));
+        }
+        let bytes: u64 = found.number(1);
+        let pages = if found.flag(4) { bytes / found.number::<u64>(3).max(1) } else { 0 };
+        Ok(Size { bytes, rows: Some(found.number(2)).filter(|rows| *rows > 0), pages })
+    }
+
+    fn readers(self, first: Session<'a>, pages: u64) -> Result<Vec<Reader<'a>>> {
+        let (wanted, watch) = (self.read.readers.min(ranges::readers_for(pages)), first.watch);
+        let mut sessions = Vec::new();
+        if wanted > 1 {
+            let snapshot = literal(&first.row("SELECT pg_export_snapshot()")?.text(0));
+            // Behind a waiting ALTER TABLE, a second reader would wait for the first, which waits for it.
+            let lock = format!("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT", self.detail.rows);
+            let join = format!(
+                "{} SET TRANSACTION SNAPSHOT {snapshot}; {}",
+                self.start(),
+                if self.detail.kind == "r" { &lock } else { "" }
+            );
+            let spare = || self.source.server.spare(watch).filter(|session| session.execute(&join).is_ok());
+            sessions.extend(std::iter::from_fn(spare).take(wanted - 1));
+        }
+        let ranges: Box<dyn Iterator<Item = String> + Send> = match sessions.is_empty() {
+            true => Box::new(std::iter::once(self.condition.clone())),
+            false => Box::new(ranges::of_pages(pages)),
+        };
+        sessions.push(first);
+        let shared = Arc::new((self, Mutex::new(ranges)));
+        let reader = |session: Session<'a>| -> Reader<'a> {
+            let shared = shared.clone();
+            Box::new(move |emit| {
+                let (scan, ranges) = &*shared;
+                let mut gather = scan.gather();
+                while let Some(range) = { ranges.lock().next() } {
+                    scan.copy(&session, &range, &mut gather, emit)?;
+                }
+                gather.flush(emit)?;
+                session.execute("COMMIT").map(|_| session.give_back())
+            })
+        };
+        Ok(sessions.into_iter().map(reader).collect())
+    }
+
+    fn in_short_ranges(&self, session: Session, emit: Emit) -> Result<()> {
+        let (mut gather, mut after) = (self.gather(), None);
+        loop {
+            self.open(&session)?;
+            let range = ranges::of_keys(
+                &session,
+                (&self.detail.rows, &self.read.shape.key),
+                after.as_deref(),
+                SHORT_RANGE_ROWS,
+            )?;
+            // Held back until the snapshot is let go, since the destination may be slow.
+            let mut batches = Vec::new();
+            let condition = format!("{} AND {}", self.condition, range.condition);
+            self.copy(&session, &condition, &mut gather, &mut |batch| Ok(batches.push(batch)))?;
+            session.execute("COMMIT")?;
+            batches.into_iter().try_for_each(&mut *emit)?;
+            after = range.last;
+            if after.is_none() {
+                session.give_back();
+                return gather.flush(emit);
+            }
+        }
+    }
+
+    fn gather(&self) -> Gather<'_> {
+        if self.is_native {
+            return Gather::native();
+        }
+        let mut columns = self.read.columns.to_vec();
+        columns.resize(self.fields.len(), Column::new("", Kind::Bool));
+        Gather::Arrow { fields: &self.fields, batch: BatchBuilder::new(&columns) }
+    }
+
+    fn copy(&self, session: &Session, condition: &str, gather: &mut Gather, emit: Emit) -> Result<()> {
+        let selected = joined(&self.fields, ", ", |field| field.expression.clone());
+        let query = format!("SELECT {selected} FROM {} WHERE {condition}", self.detail.rows);
+        session.copy_out(&query, |row| gather.push(row, emit)).inspect_err(|error| {
+            if error.message.contains("conflict with recovery") {
+                self.source.conflicted.lock().insert(self.detail.rows.clone());
+            }
+        })
+    }
+}

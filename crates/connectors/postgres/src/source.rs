@@ -1,0 +1,138 @@
+//! Finds and describes tables, views and queries.
+
+use std::collections::HashSet;
+use std::sync::OnceLock;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tidemill_model::{Error, Result, Stream};
+use tidemill_sync::data::Kind;
+use tidemill_sync::{Address, Pools, Read, Reading, Shape, Source, Table, Watch, joined, matching, quote, subquery};
+
+use crate::catalog::{self, Listed, Relation};
+use crate::connection::{Connection, NEUTRAL, Server, Session};
+use crate::cursor::READER;
+use crate::qualified;
+use crate::scan::Scan;
+
+/// Apart from the destinations' pools, so that a read never waits for the write that waits for it.
+static POOLS: Pools<Connection> = Pools::new();
+
+pub struct PostgresSource {
+    pub(crate) server: Server,
+    listed: OnceLock<Vec<Listed>>,
+    /// The tables whose snapshot a standby has cancelled, to go on with its recovery.
+    pub(crate) conflicted: Mutex<HashSet<String>>,
+}
+
+/// What `describe` leaves for `read`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Detail {
+    /// What follows FROM.
+    pub rows: String,
+    /// As in `pg_class.relkind`; empty for a query.
+    pub kind: String,
+    pub signature: String,
+}
+
+impl Detail {
+    pub(crate) fn of(read: &Read) -> Result<Self> {
+        Self::deserialize(&read.shape.detail).map_err(Error::internal)
+    }
+}
+
+/// Fails a read that would silently leave rows out, unless the stream accepts that.
+pub(crate) fn row_security(stream: &Stream) -> String {
+    format!("SET LOCAL row_security = {};", stream.row_security)
+}
+
+impl PostgresSource {
+    pub fn new(address: &Address) -> Result<Self> {
+        Ok(Self {
+            server: Server::new(address, &POOLS, READER)?,
+            listed: OnceLock::new(),
+            conflicted: Mutex::default(),
+        })
+    }
+
+    fn describe_query(&self, query: &str, watch: &Watch) -> Result<Shape> {
+        let rows = subquery(query);
+        let columns = self.server.with(watch, |session| {
+            session.execute("BEGIN READ ONLY")?;
+            let columns = catalog::query_columns(session, &format!("SELECT * FROM {rows}"))?;
+            session.execute("COMMIT").map(|_| columns)
+        })?;
+        let detail = Detail { rows, kind: String::new(), signature: String::new() };
+        Ok(Shape { columns, detail: serde_json::json!(detail), ..Shape::default() })
+    }
+}
+
+fn table_shape(name: String, relation: Relation, stream: &Stream) -> Shape {
+    let mut notes = Vec::new();
+    if let Some(cursor) = stream.cursor.as_ref().filter(|it| !relation.indexed.contains(it) && relation.kind != "v") {
+        notes.push(format!(
+            "no index starts with its cursor, so each sync scans it: CREATE INDEX ON {name} ({})",
+            quote(cursor)
+        ));
+    }
+    let detail = serde_json::json!(Detail { rows: name, kind: relation.kind, signature: relation.signature });
+    Shape { columns: relation.columns, key: relation.key, origins: vec![relation.origin], notes, detail }
+}
+
+impl Source for PostgresSource {
+    fn identity(&self) -> String {
+        self.server.identity().into()
+    }
+
+    fn find(&self, entry: Option<&Stream>, watch: &Watch) -> Result<Vec<Table>> {
+        let listed = match self.listed.get() {
+            Some(listed) => listed,
+            None => self.server.with(watch, catalog::list).map(|listed| self.listed.get_or_init(|| listed))?,
+        };
+        Ok(matching(listed.iter().map(|it| (&it.table, it.is_ordinary, it.is_visible)), entry))
+    }
+
+    fn describe(&self, streams: &[(&Table, &Stream)], watch: &Watch) -> Result<Vec<Result<Shape>>> {
+        let names: Vec<_> = streams
+            .iter()
+            .map(|(table, _)| qualified(table.schema.as_deref().unwrap_or("query"), &table.name))
+            .collect();
+        let relations = self.server.with(watch, |session| catalog::relations(session, &names))?;
+        let shape = |((name, relation), (_, stream)): ((String, Option<Relation>), &(&Table, &Stream))| match (
+            &stream.query,
+            relation,
+        ) {
+            (Some(query), _) => self.describe_query(query, watch),
+            (None, Some(relation)) => Ok(table_shape(name, relation, stream)),
+            (None, None) => Err(Error::not_found("it was dropped a moment ago")),
+        };
+        Ok(names.into_iter().zip(relations).zip(streams).map(shape).collect())
+    }
+
+    fn survey(&self, read: &Read, watch: &Watch) -> Result<Vec<Kind>> {
+        let is_list = |at: &usize| {
+            matches!((&read.shape.columns[*at].kind, &read.columns[*at].kind), (Kind::List(_), Kind::List(_)))
+        };
+        let lists: Vec<_> = (0..read.shape.columns.len()).filter(is_list).collect();
+        let mut kinds: Vec<_> = read.columns.iter().map(|column| column.kind.clone()).collect();
+        if lists.is_empty() {
+            return Ok(kinds);
+        }
+        let name = |at: &usize| quote(&read.columns[*at].name);
+        let odd =
+            joined(&lists, ", ", |at| format!("bool_or(array_ndims({0}) > 1 OR array_lower({0}, 1) <> 1)", name(at)));
+        let (setup, rows) = (row_security(read.stream), Detail::of(read)?.rows);
+        let ask = |session: &Session| {
+            session.row(&format!("BEGIN READ ONLY; {NEUTRAL} {setup} SELECT {odd} FROM {rows}; COMMIT"))
+        };
+        let odd = self.server.with(watch, ask)?;
+        for (answer, at) in lists.into_iter().enumerate() {
+            kinds[at] = if odd.flag(answer) { Kind::Opaque } else { read.shape.columns[at].kind.clone() };
+        }
+        Ok(kinds)
+    }
+
+    fn read<'a>(&'a self, read: &'a Read, watch: &'a Watch) -> Result<Reading<'a>> {
+        Scan::begin(self, read, watch)
+    }
+}

@@ -1,0 +1,147 @@
+//! libpq's `sslmode`, on rustls.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tidemill_model::{Error, Result};
+use tokio_postgres::config::SslMode;
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+pub(crate) struct Tls {
+    mode: SslMode,
+    checks_issuer: bool,
+    checks_name: bool,
+    /// With none, the system's.
+    roots: Option<PathBuf>,
+    certificate_and_key: Option<(String, String)>,
+}
+
+impl Tls {
+    pub(crate) fn new(mut take: impl FnMut(&str) -> Option<String>) -> Result<Self> {
+        let roots = take("sslrootcert");
+        let uses_system = roots.as_deref() == Some("system");
+        let word = take("sslmode").unwrap_or(if uses_system { "verify-full" } else { "prefer" }.into());
+        let (mode, checks_issuer) = match word.as_str() {
+            "disable" => (SslMode::Disable, false),
+            "allow" | "prefer" => (SslMode::Prefer, roots.is_some()),
+            "require" => (SslMode::Require, roots.is_some()),
+            "verify-ca" | "verify-full" => (SslMode::Require, true),
+            _ => {
+                let error = Error::invalid(format!("there is no sslmode {word:?}"));
+                return Err(error.remedy("use disable, prefer, require, verify-ca or verify-full"));
+            }
+        };
+        let usual = || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|path| path.exists());
+        let roots = roots.map(PathBuf::from).or_else(usual).filter(|_| !uses_system);
+        // Anyone can get a certificate from a public authority, so there the name is all that counts.
+        let checks_name = word == "verify-full" || checks_issuer && roots.is_none();
+        Ok(Self { mode, checks_issuer, checks_name, roots, certificate_and_key: take("sslcert").zip(take("sslkey")) })
+    }
+
+    pub(crate) fn mode(&self) -> SslMode {
+        self.mode
+    }
+
+    pub(crate) fn connector(&self) -> Result<MakeRustlsConnect> {
+        let trusted = match &self.roots {
+            _ if !self.checks_issuer => None,
+            Some(path) => Some(certificates(path.as_ref(), "sslrootcert")?),
+            None => Some(rustls_native_certs::load_native_certs().certs),
+        };
+        let provider = Arc::new(aws_lc_rs::default_provider());
+        let verifier =
+            Verifier { trusted, checks_name: self.checks_name, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(Error::internal)?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match &self.certificate_and_key {
+            Some((certificate, path)) => {
+                let unusable = |why: &dyn std::fmt::Display| Error::invalid(format!("sslkey {path}: {why}"));
+                let key = PrivateKeyDer::from_pem_file(path).map_err(|error| unusable(&error))?;
+                builder
+                    .with_client_auth_cert(certificates(certificate.as_ref(), "sslcert")?, key)
+                    .map_err(|error| unusable(&error))?
+            }
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec![b"postgresql".into()];
+        Ok(MakeRustlsConnect::new(config))
+    }
+}
+
+fn certificates(path: &std::path::Path, parameter: &str) -> Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .map_err(|error| Error::invalid(format!("{parameter} {}: {error}", path.display())).remedy("name a PEM file"))
+}
+
+#[derive(Debug)]
+struct Verifier {
+    trusted: Option<Vec<CertificateDer<'static>>>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+type Verdict<T> = std::result::Result<T, rustls::Error>;
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
+        if let Some(trusted) = &self.trusted {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            // A self-signed certificate that is itself the root is how PostgreSQL's manual sets up TLS.
+            if !trusted.contains(certificate) {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(trusted.iter().cloned());
+                verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, self.algorithms.all)?;
+            }
+            if self.checks_name {
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        self.signature(|| verify_tls12_signature(message, certificate, signed, &self.algorithms))
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Verdict<HandshakeSignatureValid> {
+        self.signature(|| verify_tls13_signature(message, certificate, signed, &self.algorithms))
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+impl Verifier {
+    /// Where any certificate will do, its signature proves nothing, and an old (X.509 v1) one could not be parsed.
+    fn signature(&self, verify: impl FnOnce() -> Verdict<HandshakeSignatureValid>) -> Verdict<HandshakeSignatureValid> {
+        if self.trusted.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}

@@ -1,0 +1,171 @@
+//! Writes a stream's rows, inside a transaction.
+
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Statement};
+use tidemill_model::{Code, Error, WriteMode};
+use tidemill_sync::data::{Cells, Column, Kind, Value, write_text};
+use tidemill_sync::{Change, Existing, FILE_COLUMN, Input, Load, joined, quote};
+
+use crate::database::Outcome;
+use crate::types::keeps_text;
+
+/// SQLite keeps a table's definition as it was typed, so this stays with the table, through a dump too.
+pub(crate) const MARKER: &str = "/* created by tidemill */";
+
+/// Returns how many rows it took, and how many it added or changed.
+pub(crate) fn write(connection: &Connection, load: &Load, input: &Input) -> Outcome<(u64, u64)> {
+    let table = quote(&load.target.name);
+    let names = joined(load.columns, ", ", |column| quote(&column.name));
+    let values = joined(1..=load.columns.len(), ", ", |at| format!("?{at}"));
+    let mut statements = vec![format!("INSERT OR ABORT INTO {table} ({names}) VALUES ({values})")];
+    match &load.before.table {
+        None => create(connection, &table, load.columns, load.key)?,
+        Some(existing) => {
+            alter(connection, load, existing)?;
+            match load.mode {
+                WriteMode::Append => {}
+                WriteMode::Overwrite => _ = connection.execute(&format!("DELETE FROM {table}"), [])?,
+                WriteMode::Replace => {
+                    let delete =
+                        format!("DELETE FROM {table} WHERE {FILE_COLUMN} IN (SELECT value FROM json_each(?1))");
+                    connection.execute(&delete, [serde_json::json!(load.files).to_string()])?;
+                }
+                WriteMode::Merge => statements = merge_statements(connection, load, existing, (&names, &values))?,
+            }
+        }
+    }
+    let mut statements = statements.iter().map(|sql| connection.prepare(sql)).collect::<Result<Vec<_>, _>>()?;
+    let mut binder = Binder {
+        keeps_text: load.columns.iter().map(|it| keeps_text(&it.type_name())).collect(),
+        columns: load.columns,
+        text: Vec::new(),
+    };
+    let (mut taken, mut changed) = (0, 0);
+    while let Some(batch) = input.next_arrow()? {
+        let cells = Cells::of(&batch);
+        for row in 0..batch.num_rows() {
+            for statement in &mut statements {
+                binder.bind(statement, &cells, row)?;
+                if statement.raw_execute()? > 0 {
+                    changed += 1;
+                    break;
+                }
+            }
+        }
+        taken += batch.num_rows() as u64;
+    }
+    Ok((if load.mode == WriteMode::Merge { taken } else { changed }, changed))
+}
+
+/// An update that skips a row which is the same already, then an insert for a row that is not there.
+fn merge_statements(
+    connection: &Connection,
+    load: &Load,
+    existing: &Existing,
+    (names, values): (&str, &str),
+) -> Outcome<Vec<String>> {
+    let (table, key) = (quote(&load.target.name), joined(load.key, ", ", |name| quote(name)));
+    if existing.key.is_empty() || !existing.key.iter().all(|name| load.key.contains(name)) {
+        let index = quote(&format!("_tidemill_key_{}_{}", load.target.name, load.key.join("_")));
+        connection.execute(&format!("CREATE INDEX IF NOT EXISTS {index} ON {table} ({key})"), [])?;
+    }
+    let terms = |in_key: bool, operator: &str, separator: &str| {
+        let columns = load.columns.iter().zip(1..).filter(|(column, _)| load.key.contains(&column.name) == in_key);
+        joined(columns, separator, |(column, at)| format!("{} {operator} ?{at}", quote(&column.name)))
+    };
+    let (same_key, set, differs) =
+        (terms(true, "=", " AND "), terms(false, "=", ", "), terms(false, "COLLATE BINARY IS NOT", " OR "));
+    let update =
+        (!set.is_empty()).then(|| format!("UPDATE OR ABORT {table} SET {set} WHERE {same_key} AND ({differs})"));
+    let insert = format!(
+        "INSERT OR ABORT INTO {table} ({names}) SELECT {values} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})"
+    );
+    Ok(update.into_iter().chain([insert]).collect())
+}
+
+fn declaration(column: &Column) -> String {
+    format!("{} {}{}", quote(&column.name), column.type_name(), if column.nullable { "" } else { " NOT NULL" })
+}
+
+fn create(connection: &Connection, table: &str, columns: &[Column], key: &[String]) -> Outcome<()> {
+    let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", joined(key, ", ", |name| quote(name))));
+    let parts = joined(columns.iter().map(declaration).chain(key), ",\n  ", |part| part);
+    Ok(connection.execute_batch(&format!("CREATE TABLE {table} ( {MARKER}\n  {parts}\n)"))?)
+}
+
+fn alter(connection: &Connection, load: &Load, existing: &Existing) -> Outcome<()> {
+    let table = quote(&load.target.name);
+    for change in load.changes {
+        if let Change::Add(column) = change {
+            connection.execute_batch(&format!("ALTER TABLE {table} ADD COLUMN {}", declaration(column)))?;
+        }
+    }
+    let Some(Change::Widen(Column { name, .. }) | Change::AllowNull(name)) =
+        load.changes.iter().find(|it| !matches!(it, Change::Add(_)))
+    else {
+        return Ok(());
+    };
+    if !existing.created {
+        let error = Error::precondition(format!("column {name:?} of {table} is narrower than the source's"));
+        return Err(error
+            .remedy("widen it or let it be NULL, or drop the table so that the next sync loads it anew")
+            .into());
+    }
+    // A column's type only changes by making the table anew.
+    let mut attached = connection.prepare(
+        "SELECT sql FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND type <> 'table' AND sql NOT NULL",
+    )?;
+    let attached = attached.query_map([&load.target.name], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
+    create(connection, "_tidemill_new", &load.table_columns(), &existing.key)?;
+    connection.execute_batch(&format!("INSERT INTO _tidemill_new SELECT * FROM {table}; DROP TABLE {table}; ALTER TABLE _tidemill_new RENAME TO {table}"))?;
+    Ok(attached.iter().try_for_each(|sql| connection.execute_batch(sql))?)
+}
+
+struct Binder<'a> {
+    columns: &'a [Column],
+    keeps_text: Vec<bool>,
+    text: Vec<u8>,
+}
+
+impl Binder<'_> {
+    #[inline]
+    fn bind(&mut self, statement: &mut Statement, cells: &[Cells], row: usize) -> Outcome<()> {
+        for (at, cells) in cells.iter().enumerate() {
+            let stored = match cells.get(row) {
+                None => ValueRef::Null,
+                Some(Value::Bool(value)) => ValueRef::Integer(value.into()),
+                Some(Value::Int(number)) => ValueRef::Integer(number),
+                // SQLite would store NaN as NULL, so that goes as text.
+                Some(Value::Float64(number)) if !number.is_nan() => ValueRef::Real(number),
+                Some(Value::Bytes(bytes)) => ValueRef::Blob(bytes),
+                Some(Value::Text(text)) if self.keeps_text[at] => ValueRef::Text(text),
+                Some(other) => {
+                    self.text.clear();
+                    write_text(other, &mut self.text);
+                    if !self.keeps_text[at] && matches!(other, Value::Text(_) | Value::Decimal(..)) {
+                        refuse_if_bent(&self.text, &self.columns[at])?;
+                    }
+                    ValueRef::Text(&self.text)
+                }
+            };
+            statement.raw_bind_parameter(at + 1, stored)?;
+        }
+        Ok(())
+    }
+}
+
+/// In someone else's column, SQLite makes a float of any text that looks like a number.
+fn refuse_if_bent(text: &[u8], column: &Column) -> Outcome<()> {
+    let value = Value::Text(text);
+    let is_converted = value.to_string().trim().parse::<f64>().is_ok_and(f64::is_finite);
+    if is_converted && !(column.kind.is_number() && (value.fits(&Kind::Float64) || value.fits(&Kind::Int64))) {
+        let message = format!(
+            "column {:?}: its type, {}, would not keep {} exactly",
+            column.name,
+            column.type_name(),
+            value.shown()
+        );
+        return Err(Error::new(Code::OutOfRange, message).remedy("declare the destination's column as TEXT").into());
+    }
+    Ok(())
+}
