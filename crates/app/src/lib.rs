@@ -1,1 +1,111 @@
+//! The loop that writes, and every use case. The API and the command line are thin adapters over [`Workspace`].
 
+mod apply;
+mod catalog;
+mod control;
+mod foreground;
+mod home;
+mod launcher;
+mod log;
+mod page;
+mod plan;
+mod turn;
+mod vault;
+mod views;
+mod writer;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use tidemill_model::{Code, Error, Name, Result};
+use tidemill_runner::Runner;
+use tokio::sync::watch;
+
+pub use apply::{Applied, Change};
+pub use foreground::Once;
+pub use home::{Home, Server};
+pub use page::{Page, Paging};
+pub use plan::{Difference, Planned};
+pub use tidemill_scheduler::Pause;
+pub use tidemill_store::Secret;
+pub use views::{Activity, DueTime, Log, Status};
+pub use writer::Writer;
+
+use crate::catalog::Catalog;
+use crate::turn::{Books, Turn};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub struct App {
+    home: Home,
+    catalog: Arc<Catalog>,
+    runner: Arc<Runner>,
+    /// Set once this process serves.
+    serving: OnceLock<writer::Inbox>,
+    commits: watch::Sender<()>,
+}
+
+impl App {
+    /// Creates the home folder if it is missing. Nothing runs until [`Self::serve`].
+    pub fn open(home: Home, runner: Runner) -> Result<Arc<Self>> {
+        home.create()?;
+        let (catalog, runner) = (Arc::new(Catalog::open(&home)?), Arc::new(runner));
+        Ok(Arc::new(Self { home, catalog, runner, serving: OnceLock::new(), commits: watch::Sender::new(()) }))
+    }
+
+    /// Starts the loop, with its runs on the current Tokio runtime, and tells the home where the API is.
+    pub fn serve(&self, slots: usize, address: SocketAddr) -> Result<Writer> {
+        let (writer, inbox) = Writer::start(self, slots, address)?;
+        _ = self.serving.set(inbox);
+        Ok(writer)
+    }
+
+    /// `caller` goes into the ledger with each change.
+    pub fn workspace(self: &Arc<Self>, name: Name, caller: &str) -> Workspace {
+        Workspace { app: self.clone(), name, caller: caller.into() }
+    }
+
+    /// Changes with every commit of the loop.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.commits.subscribe()
+    }
+
+    /// Writes a consistent copy of the store, whether or not a server is running. The key is not in it.
+    pub fn backup(&self, file: &Path) -> Result<()> {
+        if file.metadata().is_ok_and(|found| found.len() > 0) {
+            let error = Error::new(Code::AlreadyExists, format!("{} exists", file.display()));
+            return Err(error.remedy("name a new file"));
+        }
+        let (draft, folder) = home::draft_of(file)?;
+        self.catalog.store.copy_to(draft.path())?;
+        draft.as_file().sync_all()?;
+        draft.persist(file).map_err(|failure| Error::from(failure.error).at(file.display()))?;
+        Ok(folder.sync_all()?)
+    }
+}
+
+/// What one caller can do in one workspace. Its methods block.
+#[derive(Clone)]
+pub struct Workspace {
+    app: Arc<App>,
+    name: Name,
+    caller: String,
+}
+
+impl Workspace {
+    /// Returns once the work is committed. Work that fails must have changed nothing.
+    fn write<T: Send + 'static>(&self, work: impl FnOnce(&mut Turn, &Name) -> Result<T> + Send + 'static) -> Result<T> {
+        let (workspace, caller) = (self.name.clone(), self.caller.clone());
+        let work = move |turn: &mut Turn| turn.on_behalf_of(&caller, |turn| work(turn, &workspace));
+        if let Some(inbox) = self.app.serving.get() {
+            return inbox.ask(work);
+        }
+        let _lock = self.app.home.lock()?;
+        let mut books = Books::new(self.app.catalog.clone(), 0);
+        let mut turn = books.begin()?;
+        turn.recover();
+        let done = work(&mut turn)?;
+        books.commit(turn).map(|_| done)
+    }
+}

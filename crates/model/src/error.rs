@@ -63,6 +63,11 @@ impl Error {
         Self::new(Code::Cancelled, "stopped before the end")
     }
 
+    pub fn timed_out() -> Self {
+        Self::new(Code::DeadlineExceeded, "it ran past its timeout")
+            .remedy("raise the pipeline's `timeout`, or see what held it up")
+    }
+
     /// Says where it happened, before the message.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
@@ -110,6 +115,13 @@ impl From<io::Error> for Error {
             BrokenPipe => Self::new(Code::Cancelled, message),
             _ => Self::new(Code::Unknown, message),
         }
+    }
+}
+
+/// JSON here is what tidemill itself wrote.
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Self::internal(error)
     }
 }
 

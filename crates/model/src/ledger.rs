@@ -3,16 +3,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Name, PipelineId, RunId, RunState, Trigger};
 
-/// One decision about a pipeline, stored in the transaction that makes it.
+/// One decision or change, stored in the transaction that makes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub time: Timestamp,
     #[serde(flatten)]
     pub decision: Decision,
-    #[serde(flatten)]
-    pub pipeline: PipelineId,
+    pub workspace: Name,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<Name>,
+    /// Who asked for it, if anyone did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+}
+
+impl Entry {
+    pub fn in_workspace(workspace: &Name, time: Timestamp, decision: Decision) -> Self {
+        Self { time, decision, workspace: workspace.clone(), pipeline: None, rule: None, by: None }
+    }
+
+    pub fn about(pipeline: &PipelineId, time: Timestamp, decision: Decision) -> Self {
+        Self { pipeline: Some(pipeline.name.clone()), ..Self::in_workspace(&pipeline.workspace, time, decision) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +36,19 @@ pub enum Decision {
         version: u32,
     },
     Deleted,
+    /// A Source, a Destination or a secret was set.
+    Stored {
+        resource: String,
+    },
+    Removed {
+        resource: String,
+    },
+    SyncRequested {
+        run: RunId,
+    },
+    CancelRequested {
+        run: RunId,
+    },
     Paused {
         until: Option<Timestamp>,
         reason: Option<String>,

@@ -35,6 +35,12 @@ pub fn from_word<T: serde::de::DeserializeOwned>(word: &str) -> Result<T> {
         .map_err(|error| Error::invalid(error.to_string()))
 }
 
+/// A credential as `echo` or an editor leaves it in a file or a pipe.
+pub fn without_final_line_break(text: &str) -> &str {
+    let text = text.trim_start_matches('\u{feff}');
+    text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -81,8 +81,12 @@ impl Clock {
     }
 
     /// The next due time and those after it.
-    pub fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = Timestamp> {
         std::iter::successors(self.next.map(|next| next.due), |due| self.following(*due))
+    }
+
+    pub fn due_after(&self, after: Timestamp) -> impl Iterator<Item = Timestamp> {
+        self.cadence.series(self.anchor, after)
     }
 
     pub(crate) fn following(&self, due: Timestamp) -> Option<Timestamp> {

@@ -90,12 +90,16 @@ impl Step<'_> {
     pub(crate) fn cancel(&mut self, id: &PipelineId) -> Result<RunId> {
         self.existing(id)?;
         let running = self.state.active_in(id, RunState::Running);
-        self.output.effects.extend(running.iter().map(|run| Effect::Stop(*run, Stop::Cancel)));
+        for &run in &running {
+            self.record(id, None, Decision::CancelRequested { run });
+            self.output.effects.push(Effect::Stop(run, Stop::Cancel));
+        }
         if let Some(run) = running.first() {
             return Ok(*run);
         }
         let next = self.state.active(id).map(rank).min();
         let (.., run) = next.ok_or_else(|| Error::precondition(format!("{id} has no run to cancel")))?;
+        self.record(id, None, Decision::CancelRequested { run });
         self.conclude(run, RunState::Cancelled, dropped("it was cancelled"));
         Ok(run)
     }

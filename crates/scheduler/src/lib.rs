@@ -76,7 +76,11 @@ pub fn step(state: &mut State, event: Event, now: Timestamp, output: &mut Output
         Event::Recover => step.recover(),
         Event::Apply { pipeline, version, spec } => step.apply(&pipeline, version, &spec)?,
         Event::Delete(pipeline) => step.delete(&pipeline)?,
-        Event::Sync(pipeline) => return step.sync(&pipeline).map(Some),
+        Event::Sync(pipeline) => {
+            let run = step.sync(&pipeline)?;
+            step.record(&pipeline, None, Decision::SyncRequested { run });
+            return Ok(Some(run));
+        }
         Event::Cancel(pipeline) => return step.cancel(&pipeline).map(Some),
         Event::Pause(pipeline, pause) => step.pause(&pipeline, pause)?,
         Event::Resume(pipeline) => step.resume(&pipeline)?,
@@ -93,7 +97,7 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn record(&mut self, pipeline: &PipelineId, rule: Option<&Name>, decision: Decision) {
-        self.output.ledger.push(Entry { time: self.now, decision, pipeline: pipeline.clone(), rule: rule.cloned() });
+        self.output.ledger.push(Entry { rule: rule.cloned(), ..Entry::about(pipeline, self.now, decision) });
     }
 
     /// The one way to change a pipeline's stored state, so that its timers and the store always follow.

@@ -71,10 +71,7 @@ impl Step<'_> {
             (None, _) => (RunState::Succeeded, None),
             (error, None) => (RunState::Failed, error),
             (_, Some(Stop::Cancel)) => (RunState::Cancelled, Some(Error::new(Code::Cancelled, "it was cancelled"))),
-            (_, Some(Stop::Timeout)) => {
-                let error = Error::new(Code::DeadlineExceeded, "it ran past its timeout");
-                (RunState::Failed, Some(error.remedy("raise the pipeline's `timeout`, or see what held it up")))
-            }
+            (_, Some(Stop::Timeout)) => (RunState::Failed, Some(Error::timed_out())),
             (_, Some(Stop::Shutdown)) => (RunState::Lost, Some(Error::new(Code::Aborted, "the server shut down"))),
         };
         self.conclude(run, outcome, Report { error, ..report });

@@ -7,7 +7,7 @@ pub struct Fault {
     pub(crate) path: Vec<Step>,
     /// The line and column, where the parser gave them.
     pub(crate) position: Option<(usize, usize)>,
-    pub error: Error,
+    pub(crate) error: Error,
 }
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl Fault {
     }
 
     /// `spec: source.streams[0].cursor: what is wrong`
-    pub(crate) fn into_error(self) -> Error {
+    pub fn into_error(self) -> Error {
         let mut path = String::new();
         for (depth, step) in self.path.iter().enumerate() {
             match step {

@@ -1,0 +1,92 @@
+//! Documents and secrets as the rest of the program wants them: parsed and decrypted.
+
+use std::sync::Arc;
+
+use secrecy::{ExposeSecret, SecretString};
+use tidemill_model::{Document, Endpoint, Error, Kind, Name, Result, Run, Spec};
+use tidemill_runner::{Request, Secrets};
+use tidemill_store::{Store, Stored};
+
+use crate::Home;
+use crate::vault::Vault;
+
+pub(crate) struct Catalog {
+    pub store: Store,
+    pub vault: Vault,
+}
+
+pub(crate) fn missing(workspace: &Name, kind: Kind, name: &Name) -> Error {
+    Error::not_found(format!("{} doesn't exist", kind.full_name(workspace, name)))
+        .remedy("`tidemill get` lists what has been applied")
+}
+
+pub(crate) fn secret_name(workspace: &Name, name: &Name) -> String {
+    format!("workspaces/{workspace}/secrets/{name}")
+}
+
+impl Catalog {
+    pub fn open(home: &Home) -> Result<Self> {
+        Ok(Self { vault: Vault::new(home)?, store: Store::open(&home.store())? })
+    }
+
+    pub fn seal(&self, workspace: &Name, document: &Document, version: u32) -> Result<Stored> {
+        let shown = document.redacted();
+        let sealed = match shown == *document {
+            true => None,
+            false => {
+                let name = document.kind().full_name(workspace, document.name());
+                Some(self.vault.seal(&name, &serde_json::to_string(document)?)?)
+            }
+        };
+        Ok(Stored { version, body: serde_json::to_string(&shown)?, sealed })
+    }
+
+    pub fn unseal(&self, workspace: &Name, stored: Stored) -> Result<Document> {
+        let shown: Document = serde_json::from_str(&stored.body)?;
+        let Some(sealed) = stored.sealed else { return Ok(shown) };
+        let whole = self.vault.open(&shown.kind().full_name(workspace, shown.name()), sealed)?;
+        Ok(serde_json::from_str(whole.expose_secret())?)
+    }
+
+    /// From among `documents`, or else from the store.
+    pub fn endpoint(&self, workspace: &Name, kind: Kind, name: &Name, documents: &[&Document]) -> Result<Endpoint> {
+        let document = match documents.iter().find(|it| it.kind() == kind && it.name() == name) {
+            Some(&document) => document.clone(),
+            None => {
+                let stored = self.store.document(workspace, kind, name)?;
+                self.unseal(workspace, stored.ok_or_else(|| missing(workspace, kind, name))?)?
+            }
+        };
+        document.endpoint().cloned().ok_or_else(|| missing(workspace, kind, name))
+    }
+
+    /// What a run does: its own version of the pipeline, between today's Source and Destination.
+    pub fn request(&self, run: &Run) -> Result<Request> {
+        let workspace = &run.pipeline.workspace;
+        let stored = self.store.pipeline_version(&run.pipeline, run.version)?;
+        match stored.map(|stored| self.unseal(workspace, stored)).transpose()?.map(|document| document.spec) {
+            Some(Spec::Pipeline(spec)) => {
+                Request::new(run, *spec, |kind, name| self.endpoint(workspace, kind, name, &[]))
+            }
+            _ => Err(run.pipeline.not_found()),
+        }
+    }
+
+    pub fn secrets(self: &Arc<Self>, workspace: &Name) -> Arc<dyn Secrets> {
+        Arc::new(WorkspaceSecrets { catalog: self.clone(), workspace: workspace.clone() })
+    }
+}
+
+struct WorkspaceSecrets {
+    catalog: Arc<Catalog>,
+    workspace: Name,
+}
+
+impl Secrets for WorkspaceSecrets {
+    fn secret(&self, name: &Name) -> Result<SecretString> {
+        let sealed = self.catalog.store.secret(&self.workspace, name)?.ok_or_else(|| {
+            Error::precondition(format!("the secret {name} isn't set")).remedy(format!("`tidemill secret set {name}`"))
+        })?;
+        self.catalog.vault.open(&secret_name(&self.workspace, name), sealed)
+    }
+}

@@ -1,0 +1,67 @@
+//! Sync now, cancel, pause and resume; setting and deleting secrets.
+
+use secrecy::{ExposeSecret, SecretString};
+use tidemill_model::{Decision, Error, Name, PipelineId, Result, Run};
+use tidemill_scheduler::{Event, Pause};
+use tidemill_store::SecretChange;
+
+use crate::Workspace;
+use crate::catalog::secret_name;
+use crate::turn::now;
+
+const MOST_SECRET_BYTES: usize = 64 << 10;
+
+impl Workspace {
+    fn control(&self, name: &Name, event: impl FnOnce(PipelineId) -> Event) -> Result<Option<Run>> {
+        let event = event(PipelineId::new(&self.name, name));
+        self.write(move |turn, _| turn.step(event))?.map(|run| self.run(run)).transpose()
+    }
+
+    pub fn sync(&self, name: &Name) -> Result<Option<Run>> {
+        if self.app.serving.get().is_none() {
+            self.document(tidemill_model::Kind::Pipeline, name)?;
+            return Err(Error::precondition("no server is running, and nothing runs until `tidemill serve`")
+                .remedy("start it, or run the pipeline once with `tidemill run -f PATH`"));
+        }
+        self.control(name, Event::Sync)
+    }
+
+    pub fn cancel(&self, name: &Name) -> Result<Option<Run>> {
+        self.control(name, Event::Cancel)
+    }
+
+    pub fn pause(&self, name: &Name, pause: Pause) -> Result<()> {
+        self.control(name, |id| Event::Pause(id, pause)).map(drop)
+    }
+
+    pub fn resume(&self, name: &Name) -> Result<()> {
+        self.control(name, Event::Resume).map(drop)
+    }
+
+    pub fn set_secret(&self, name: Name, value: &SecretString) -> Result<()> {
+        let value = value.expose_secret();
+        if value.is_empty() || value.len() > MOST_SECRET_BYTES || value.contains('\0') {
+            return Err(Error::invalid("a secret is text of 1 byte to 64 KiB, with no NUL character")
+                .remedy(format!("pipe it in, as in `tidemill secret set {name} < FILE`")));
+        }
+        let resource = secret_name(&self.name, &name);
+        let sealed = Some(self.app.catalog.vault.seal(&resource, value)?);
+        self.write(move |turn, workspace| {
+            turn.changes.secrets.push(SecretChange { workspace: workspace.clone(), name, time: now(), sealed });
+            turn.record(workspace, Decision::Stored { resource });
+            Ok(())
+        })
+    }
+
+    pub fn delete_secret(&self, name: Name) -> Result<()> {
+        let resource = secret_name(&self.name, &name);
+        self.write(move |turn, workspace| {
+            if turn.catalog.store.secret(workspace, &name)?.is_none() {
+                return Err(Error::not_found(format!("{resource} doesn't exist")).remedy("see `tidemill secret list`"));
+            }
+            turn.changes.secrets.push(SecretChange { workspace: workspace.clone(), name, time: now(), sealed: None });
+            turn.record(workspace, Decision::Removed { resource });
+            Ok(())
+        })
+    }
+}

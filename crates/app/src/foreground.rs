@@ -1,0 +1,71 @@
+//! Runs pipelines once, straight from their files. Nothing is stored.
+
+use std::sync::Arc;
+
+use tidemill_model::{Document, Error, Name, Pipeline, PipelineId, Report, Result, Run, Trigger};
+use tidemill_runner::{Control, Request, Transfer};
+use tidemill_scheduler::State;
+use tidemill_spec::File;
+
+use crate::Workspace;
+use crate::apply::refuse;
+use crate::turn::{Turn, now};
+
+/// A pipeline that is ready to run.
+pub struct Once {
+    pub pipeline: Name,
+    request: Request,
+    timeout: Option<std::time::Duration>,
+}
+
+impl Once {
+    pub fn is_sync(&self) -> bool {
+        matches!(self.request, Request::Sync(_))
+    }
+}
+
+impl Workspace {
+    /// The pipelines of `files` in their order, or the one that is named.
+    pub fn prepare(&self, files: &[File], only: Option<&Name>) -> Result<Vec<Once>> {
+        let parsed = tidemill_spec::parse(files)?;
+        let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
+        let turn = Turn::new(self.app.catalog.clone(), State::default());
+        if let Some(refusal) = turn.dangling_reference(&self.name, &documents)? {
+            return Err(refuse(&parsed, refusal));
+        }
+        let endpoints: Vec<_> = documents.iter().filter(|it| it.endpoint().is_some()).collect();
+        let chosen = documents.iter().filter(|it| only.is_none_or(|name| name == it.name()));
+        let prepared = chosen.filter_map(|it| Some((it.name(), it.pipeline()?))).map(|(name, spec)| {
+            let timeout = spec.timeout.map(|timeout| timeout.0.into());
+            Ok(Once { pipeline: name.clone(), request: self.request_now(name, spec, &endpoints)?, timeout })
+        });
+        let prepared = prepared.collect::<Result<Vec<_>>>()?;
+        if prepared.is_empty() {
+            let named = only.map(|name| format!(" named {name}")).unwrap_or_default();
+            return Err(Error::not_found(format!("these files have no Pipeline{named}")));
+        }
+        Ok(prepared)
+    }
+
+    /// A manual run that someone is waiting for. `endpoints` come before the stored ones.
+    pub(crate) fn request_now(&self, name: &Name, spec: &Pipeline, endpoints: &[&Document]) -> Result<Request> {
+        let run = Run::waiting(PipelineId::new(&self.name, name), None, Trigger::Manual, now());
+        let endpoint = |kind, name: &Name| self.app.catalog.endpoint(&self.name, kind, name, endpoints);
+        let mut request = Request::new(&run, spec.clone(), endpoint)?;
+        if let Request::Sync(transfer) = &mut request {
+            transfer.patience = Transfer::ATTENDED_PATIENCE;
+        }
+        Ok(request)
+    }
+
+    pub async fn run_once(&self, once: Once, control: &Arc<Control>) -> Report {
+        let secrets = self.app.catalog.secrets(&self.name);
+        let mut run = std::pin::pin!(self.app.runner.run(once.request, secrets, control));
+        if let Ok(report) = tokio::time::timeout(once.timeout.unwrap_or(std::time::Duration::MAX), &mut run).await {
+            return report;
+        }
+        control.stop();
+        let report = run.await;
+        Report { error: report.error.map(|_| Error::timed_out()), ..report }
+    }
+}

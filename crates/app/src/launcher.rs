@@ -1,0 +1,139 @@
+//! Carries out the scheduler's effects, and keeps hold of the runs that it has started.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tidemill_model::{Error, Report, Run, RunId, RunState, StreamReport, word};
+use tidemill_runner::{Control, Request, Runner};
+use tidemill_scheduler::{Effect, Stop};
+use tidemill_store::LogPiece;
+use tokio::runtime::Handle;
+
+use crate::catalog::Catalog;
+use crate::log::LogBuffer;
+use crate::writer::Message;
+
+/// How long after a shutdown begins a run is stopped. A sync may be close to a commit.
+const COMMAND_GRACE: Duration = Duration::from_secs(5);
+const SYNC_GRACE: Duration = Duration::from_secs(25);
+
+struct Active {
+    control: Arc<Control>,
+    log: Arc<Mutex<LogBuffer>>,
+    grace: Duration,
+    stopped: Option<Stop>,
+}
+
+impl Active {
+    fn stop(&mut self, why: Stop) {
+        // A run that was cancelled during a shutdown must not come back.
+        self.stopped = self.stopped.filter(|first| *first != Stop::Shutdown).or(Some(why));
+        self.control.stop();
+    }
+}
+
+/// The runs of this process.
+#[derive(Clone, Default)]
+pub(crate) struct Running(Arc<Mutex<HashMap<RunId, Active>>>);
+
+impl Running {
+    pub fn streams(&self, run: RunId) -> Option<Vec<StreamReport>> {
+        self.0.lock().get(&run).map(|active| active.control.streams())
+    }
+}
+
+pub(crate) struct Launcher {
+    runner: Arc<Runner>,
+    catalog: Arc<Catalog>,
+    inbox: Sender<Message>,
+    runtime: Handle,
+    running: Running,
+    last_words: Vec<(RunId, LogPiece)>,
+    logs_taken: Instant,
+}
+
+impl Launcher {
+    pub fn new(runner: Arc<Runner>, catalog: Arc<Catalog>, inbox: Sender<Message>) -> Self {
+        let (runtime, running) = (Handle::current(), Running::default());
+        Self { runner, catalog, inbox, runtime, running, last_words: Vec::new(), logs_taken: Instant::now() }
+    }
+
+    pub fn running(&self) -> Running {
+        self.running.clone()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.running.0.lock().is_empty()
+    }
+
+    /// `runs` are those that changed, in the order of their ids.
+    pub fn act(&self, effects: &[Effect], runs: &[Run]) {
+        for effect in effects {
+            match *effect {
+                Effect::Start(id) => _ = runs.binary_search_by_key(&id, |run| run.id).map(|at| self.start(&runs[at])),
+                Effect::Stop(id, why) => _ = self.running.0.lock().get_mut(&id).map(|active| active.stop(why)),
+            }
+        }
+        runs.iter().for_each(announce);
+    }
+
+    fn start(&self, run: &Run) {
+        let request = self.catalog.request(run);
+        let log = Arc::new(Mutex::new(LogBuffer::default()));
+        let control = Control::new({
+            let log = log.clone();
+            move |text| log.lock().write(text)
+        });
+        let grace = if matches!(request, Ok(Request::Sync(_))) { SYNC_GRACE } else { COMMAND_GRACE };
+        self.running.0.lock().insert(run.id, Active { control: control.clone(), log, grace, stopped: None });
+        let (runner, secrets) = (self.runner.clone(), self.catalog.secrets(&run.pipeline.workspace));
+        let work = self.runtime.spawn(async move {
+            match request {
+                Ok(request) => runner.run(request, secrets, &control).await,
+                Err(error) => Report::failed(error),
+            }
+        });
+        let (id, inbox) = (run.id, self.inbox.clone());
+        self.runtime.spawn(async move {
+            let report = work.await.unwrap_or_else(|panic| Report::failed(Error::internal(panic)));
+            _ = inbox.send(Message::Finished(id, report));
+        });
+    }
+
+    /// Lets go of a run that has ended. Returns why it was told to stop, if it was.
+    pub fn retire(&mut self, run: RunId) -> Option<Stop> {
+        let active = self.running.0.lock().remove(&run)?;
+        self.last_words.extend(active.log.lock().take().map(|piece| (run, piece)));
+        active.stopped
+    }
+
+    /// What runs have written: all of it for those that have ended, and for the others once in `interval`.
+    pub fn take_logs(&mut self, interval: Duration) -> Vec<(RunId, LogPiece)> {
+        let mut logs = std::mem::take(&mut self.last_words);
+        if self.logs_taken.elapsed() >= interval {
+            self.logs_taken = Instant::now();
+            for (run, active) in self.running.0.lock().iter() {
+                logs.extend(active.log.lock().take().map(|piece| (*run, piece)));
+            }
+        }
+        logs
+    }
+
+    pub fn wind_down(&self, since: Duration) {
+        let mut running = self.running.0.lock();
+        running.values_mut().filter(|active| since >= active.grace).for_each(|active| active.stop(Stop::Shutdown));
+    }
+}
+
+fn announce(Run { id, pipeline, state, trigger, report, .. }: &Run) {
+    match (state, &report.error) {
+        (RunState::Waiting, _) => {}
+        (RunState::Running, _) => tracing::info!("run {id} of {pipeline} started ({})", word(trigger)),
+        (_, Some(error)) => tracing::warn!("run {id} of {pipeline} {}: {error}", word(state)),
+        (_, None) if report.streams.is_empty() => tracing::info!("run {id} of {pipeline} succeeded"),
+        (_, None) => tracing::info!("run {id} of {pipeline} succeeded; rows: {}", report.rows),
+    }
+}

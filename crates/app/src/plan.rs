@@ -1,0 +1,169 @@
+//! What an apply would do, worked out by the same code on a state that is thrown away.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tidemill_calendar::Cadence;
+use tidemill_model::{Code, Credential, Document, Error, Name, Pipeline, PipelineId, Reference, Result, Rollout, Rule};
+use tidemill_runner::{Request, Transfer};
+use tidemill_scheduler::State;
+use tidemill_spec::File;
+use tidemill_sync::Preview;
+use tokio::runtime::Handle;
+
+use crate::apply::refuse;
+use crate::turn::{Turn, now, restore};
+use crate::{Applied, Change, DueTime, Workspace};
+
+const DUE_TIMES_SHOWN: usize = 3;
+const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Planned {
+    #[serde(flatten)]
+    pub applied: Applied,
+    pub differences: Vec<Difference>,
+    pub next: Vec<DueTime>,
+    pub streams: Vec<Preview>,
+    pub warnings: Vec<String>,
+}
+
+/// A field that changes. Credentials are masked, so one may change with no difference shown.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub field: String,
+    pub from: Value,
+    pub to: Value,
+}
+
+impl Workspace {
+    /// Refuses what `apply` would, and changes nothing. It must be called from a blocking thread of Tokio's.
+    pub fn plan(&self, files: &[File]) -> Result<Vec<Planned>> {
+        let parsed = tidemill_spec::parse(files)?;
+        let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
+        let mut turn = Turn::new(self.app.catalog.clone(), self.scratch_state(&documents)?);
+        if let Some(refusal) = turn.dangling_reference(&self.name, &documents)? {
+            return Err(refuse(&parsed, refusal));
+        }
+        let mut plan = documents.iter().map(|it| self.plan_one(&mut turn, it)).collect::<Result<Vec<_>>>()?;
+        for (at, streams) in self.previews(&documents) {
+            match streams {
+                Ok(streams) => plan[at].streams = streams,
+                Err(error) => plan[at].warnings.push(format!("its streams can't be listed now: {}", error.message)),
+            }
+        }
+        Ok(plan)
+    }
+
+    fn scratch_state(&self, documents: &[Document]) -> Result<State> {
+        let mut pipelines = Vec::new();
+        for document in documents.iter().filter(|it| it.pipeline().is_some()) {
+            let id = PipelineId::new(&self.name, document.name());
+            let stored = self.app.catalog.store.schedule(&id)?;
+            pipelines.extend(stored.and_then(|stored| restore(&stored).ok()).map(|state| (id, state)));
+        }
+        Ok(State::restore(0, pipelines, Vec::new(), 0))
+    }
+
+    fn plan_one(&self, turn: &mut Turn, document: &Document) -> Result<Planned> {
+        let now = now();
+        let applied = turn.decide(&self.name, document, turn.compare(&self.name, document)?, now)?;
+        let mut planned = Planned { applied, differences: vec![], next: vec![], streams: vec![], warnings: vec![] };
+        if planned.applied.change == Change::Changed {
+            let stored = serde_json::from_str(self.document(document.kind(), document.name())?.get())?;
+            differ("", &stored, &serde_json::to_value(document.redacted())?, &mut planned.differences);
+        }
+        let state = turn.state.pipeline(&PipelineId::new(&self.name, document.name()));
+        if let Some((spec, state)) = document.pipeline().zip(state) {
+            planned.next = DueTime::of(state, now, DUE_TIMES_SHOWN);
+            planned.warnings = spec.schedule.iter().flat_map(surprises).chain(self.unset_secrets(spec)).collect();
+            if spec.rollout == Rollout::Manual && state.version != planned.applied.version {
+                planned.warnings.push(format!("runs keep to version {}, since its rollout is manual", state.version));
+            }
+            if state.pause.is_some() {
+                planned.warnings.push("it is paused, and stays so".into());
+            }
+        }
+        Ok(planned)
+    }
+
+    fn unset_secrets<'a>(&self, spec: &'a Pipeline) -> impl Iterator<Item = String> + use<'a> {
+        let secrets = self.app.catalog.secrets(&self.name);
+        spec.env.values().filter_map(move |value| match value {
+            Credential::Reference(Reference::Secret(name)) => secrets.secret(name).err().map(|error| error.message),
+            _ => None,
+        })
+    }
+
+    /// Asks all sources at once, and one that is out of reach only once.
+    fn previews(&self, documents: &[Document]) -> Vec<(usize, Result<Vec<Preview>>)> {
+        let (mut by_source, mut previews) = (BTreeMap::<&Name, Vec<(usize, Transfer)>>::new(), Vec::new());
+        let endpoints: Vec<_> = documents.iter().filter(|it| it.endpoint().is_some()).collect();
+        for (at, document) in documents.iter().enumerate() {
+            let Some((spec, source)) = document.pipeline().and_then(|it| Some((it, it.source.as_ref()?))) else {
+                continue;
+            };
+            match self.request_now(document.name(), spec, &endpoints) {
+                Ok(Request::Sync(transfer)) => by_source.entry(&source.reference).or_default().push((at, *transfer)),
+                Ok(Request::Command(_)) => {}
+                Err(error) => previews.push((at, Err(error))),
+            }
+        }
+        let mut asking = tokio::task::JoinSet::new();
+        for transfers in by_source.into_values() {
+            let (runner, secrets) = (self.app.runner.clone(), self.app.catalog.secrets(&self.name));
+            asking.spawn(async move {
+                let (mut previews, mut out_of_reach) = (Vec::new(), None::<Error>);
+                for (at, transfer) in transfers {
+                    let streams = match out_of_reach.clone() {
+                        Some(error) => Err(error),
+                        None => runner.preview(transfer, secrets.clone(), SOURCE_PATIENCE).await,
+                    };
+                    let error = streams.as_ref().err();
+                    out_of_reach =
+                        error.filter(|it| matches!(it.code, Code::Unavailable | Code::DeadlineExceeded)).cloned();
+                    previews.push((at, streams));
+                }
+                previews
+            });
+        }
+        previews.extend(Handle::current().block_on(asking.join_all()).into_iter().flatten());
+        previews
+    }
+}
+
+/// What a rule does that its author may not expect.
+fn surprises(rule: &Rule) -> Vec<String> {
+    const HOUR: i64 = 3_600_000_000_000;
+    let every = rule.every.map_or(0, |every| every.nanos() as i64);
+    let either_day = matches!(rule.cadence(), Ok(Cadence::Cron(cron)) if cron.matches_either_day());
+    let surprises = [
+        (
+            every > HOUR || (every > 0 && rule.timezone.is_some()),
+            "`every` has no time zone: it counts from 1970-01-01 00:00 UTC; for a local time of day, use `cron`",
+        ),
+        (
+            every > 0 && every % (168 * HOUR) == 0,
+            "whole weeks of `every` fall on Thursdays; for another day, use `cron`",
+        ),
+        (either_day, "both day fields of `cron` are set, so a day is due if either one matches"),
+    ];
+    surprises.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into()).collect()
+}
+
+fn differ(path: &str, from: &Value, to: &Value, differences: &mut Vec<Difference>) {
+    match (from, to) {
+        _ if from == to => {}
+        (Value::Object(old), Value::Object(new)) => {
+            for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
+                differ(format!("{path}.{key}").trim_start_matches('.'), &from[key], &to[key], differences);
+            }
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            (0..old.len()).for_each(|at| differ(&format!("{path}[{at}]"), &old[at], &new[at], differences));
+        }
+        _ => differences.push(Difference { field: path.into(), from: from.clone(), to: to.clone() }),
+    }
+}

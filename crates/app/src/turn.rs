@@ -1,0 +1,114 @@
+//! One turn of the writer: ask the scheduler, collect what it decides, and commit all of it together.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tidemill_model::{Decision, Entry, Name, PipelineId, Result, RunId};
+use tidemill_scheduler::{Effect, Event, Output, PipelineState, State};
+use tidemill_store::Changes;
+
+use crate::catalog::Catalog;
+
+/// The present, to the microsecond that the store and most readers of times can hold.
+pub(crate) fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now)
+}
+
+pub(crate) fn restore(stored: &str) -> Result<PipelineState> {
+    serde_json::from_str::<PipelineState>(stored)?.restored()
+}
+
+/// The scheduler's state between turns. A turn takes it, and only a commit gives it back.
+pub(crate) struct Books {
+    catalog: Arc<Catalog>,
+    slots: usize,
+    state: Option<State>,
+}
+
+pub(crate) struct Turn {
+    pub catalog: Arc<Catalog>,
+    pub state: State,
+    pub output: Output,
+    pub changes: Changes,
+}
+
+impl Books {
+    pub fn new(catalog: Arc<Catalog>, slots: usize) -> Self {
+        Self { catalog, slots, state: None }
+    }
+
+    pub fn next_wake(&self) -> Option<Timestamp> {
+        self.state.as_ref()?.next_wake()
+    }
+
+    /// Makes the next turn start from what is stored.
+    pub fn forget(&mut self) {
+        self.state = None;
+    }
+
+    pub fn begin(&mut self) -> Result<Turn> {
+        let state = self.state.take().map_or_else(|| self.load(), Ok)?;
+        Ok(Turn::new(self.catalog.clone(), state))
+    }
+
+    fn load(&self) -> Result<State> {
+        let store = &self.catalog.store;
+        let pipelines = store.all_schedules(|id: PipelineId, stored| {
+            let state = restore(stored)
+                .inspect_err(|error| tracing::error!("{id} won't run until it is applied again: {error}"));
+            Some((id, state.ok()?))
+        })?;
+        Ok(State::restore(self.slots, pipelines.into_iter().flatten(), store.active_runs()?, store.last_run_id()?))
+    }
+
+    /// Returns what was stored, and the effects that may now be carried out.
+    pub fn commit(&mut self, turn: Turn) -> Result<(Changes, Vec<Effect>)> {
+        let Turn { state, output, mut changes, .. } = turn;
+        for id in output.pipelines {
+            let stored = state.pipeline(&id).map(serde_json::to_string).transpose()?;
+            changes.schedules.push((id, stored));
+        }
+        (changes.runs, changes.ledger) = (output.runs.into_values().collect(), output.ledger);
+        if !changes.is_empty() {
+            self.catalog.store.commit(&changes)?;
+        }
+        self.state = Some(state);
+        Ok((changes, output.effects))
+    }
+}
+
+impl Turn {
+    pub fn new(catalog: Arc<Catalog>, state: State) -> Self {
+        Self { catalog, state, output: Output::default(), changes: Changes::default() }
+    }
+
+    pub fn step(&mut self, event: Event) -> Result<Option<RunId>> {
+        self.step_at(event, now())
+    }
+
+    pub fn step_at(&mut self, event: Event, now: Timestamp) -> Result<Option<RunId>> {
+        tidemill_scheduler::step(&mut self.state, event, now, &mut self.output)
+    }
+
+    /// Whoever has just taken the home's lock knows that nothing is running.
+    pub fn recover(&mut self) {
+        _ = self.step(Event::Recover);
+    }
+
+    pub fn record(&mut self, workspace: &Name, decision: Decision) {
+        self.output.ledger.push(Entry::in_workspace(workspace, now(), decision));
+    }
+
+    pub fn on_behalf_of<T>(&mut self, caller: &str, work: impl FnOnce(&mut Self) -> T) -> T {
+        let earlier = self.output.ledger.len();
+        let done = work(self);
+        self.output.ledger[earlier..].iter_mut().for_each(|entry| entry.by = Some(caller.into()));
+        done
+    }
+
+    /// Requests read documents and secrets from the store, so none may follow one that has changed them.
+    pub fn can_take_requests(&self) -> bool {
+        self.changes.documents.is_empty() && self.changes.secrets.is_empty()
+    }
+}

@@ -1,0 +1,180 @@
+//! Everything that only looks.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tidemill_model::{Entry, Error, Kind, Name, PipelineId, Result, Rule, Run, RunId, RunState};
+use tidemill_scheduler::{Clock, Pause, PipelineState};
+use tidemill_store::{Filter, Secret};
+
+use crate::catalog::missing;
+use crate::turn::restore;
+use crate::{Page, Paging, Workspace};
+
+/// A pipeline at a glance.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub pipeline: Name,
+    pub state: Activity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Rule>,
+    /// Its next start, with jitter.
+    pub next: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    /// Its newest run that has ended.
+    pub last: Option<LastRun>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LastRun {
+    pub id: RunId,
+    pub state: RunState,
+    pub finished: Option<Timestamp>,
+    pub rows: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Idle,
+    Waiting,
+    Running,
+    Paused,
+    /// Its schedule can't be read, and it needs applying again.
+    Broken,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DueTime {
+    pub time: Timestamp,
+    /// The same instant in the rule's zone.
+    pub local: String,
+}
+
+impl DueTime {
+    /// The most that can be asked for at once.
+    pub const MOST: usize = 100_000;
+
+    pub fn new(time: Timestamp, zone: &TimeZone) -> Self {
+        Self { time, local: time.display_with_offset(zone.to_offset(time)).to_string() }
+    }
+
+    pub(crate) fn of(pipeline: &PipelineState, after: Timestamp, count: usize) -> Vec<Self> {
+        let of_rule = |clock: &Clock| {
+            let zone = clock.cadence().zone();
+            clock.due_after(after).take(count.min(Self::MOST)).map(|time| Self::new(time, &zone)).collect::<Vec<_>>()
+        };
+        pipeline.clocks.iter().flat_map(of_rule).collect()
+    }
+}
+
+/// Part of a run's log.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Log {
+    pub text: String,
+    /// Where to read on from.
+    pub next: u64,
+    /// The run has ended, and no more will come.
+    pub complete: bool,
+}
+
+impl Workspace {
+    /// As JSON, with credentials masked.
+    pub fn document(&self, kind: Kind, name: &Name) -> Result<Box<RawValue>> {
+        let stored = self.app.catalog.store.document(&self.name, kind, name)?;
+        Ok(RawValue::from_string(stored.ok_or_else(|| missing(&self.name, kind, name))?.body)?)
+    }
+
+    pub fn documents(&self, kind: Kind, paging: &Paging) -> Result<Page<Box<RawValue>>> {
+        let stored = self.app.catalog.store.documents(&self.name, kind, &paging.page_token, paging.size())?;
+        let bodies = stored.into_iter().map(|(name, stored)| Ok((name, RawValue::from_string(stored.body)?)));
+        Ok(paging.page(bodies.collect::<Result<_>>()?))
+    }
+
+    pub fn secrets(&self, paging: &Paging) -> Result<Page<Secret>> {
+        let secrets = self.app.catalog.store.secrets(&self.name, &paging.page_token, paging.size())?;
+        Ok(paging.page(secrets.into_iter().map(|secret| (secret.name.clone(), secret)).collect()))
+    }
+
+    pub fn statuses(&self, paging: &Paging) -> Result<Page<Status>> {
+        let store = &self.app.catalog.store;
+        let mut active = HashMap::new();
+        for run in store.active_runs()?.into_iter().filter(|run| run.pipeline.workspace == self.name) {
+            *active.entry(run.pipeline.name).or_insert(false) |= run.state == RunState::Running;
+        }
+        let status = |(pipeline, stored, last): (Name, String, Option<LastRun>)| {
+            let stored = serde_json::from_str::<PipelineState>(&stored).ok();
+            let state = match (active.get(&pipeline), &stored) {
+                (_, None) => Activity::Broken,
+                (Some(true), _) => Activity::Running,
+                (Some(false), _) => Activity::Waiting,
+                (None, Some(PipelineState { pause: Some(_), .. })) => Activity::Paused,
+                (None, _) => Activity::Idle,
+            };
+            let (pause, clocks) = stored.map(|it| (it.pause, it.clocks)).unwrap_or_default();
+            let next = clocks.iter().filter_map(|clock| Some(clock.next?.start)).min().filter(|_| pause.is_none());
+            let schedule = clocks.into_iter().next().map(|clock| clock.rule);
+            (pipeline.clone(), Status { pipeline, state, schedule, next, pause, last })
+        };
+        Ok(paging
+            .page(store.overview(&self.name, &paging.page_token, paging.size())?.into_iter().map(status).collect()))
+    }
+
+    pub fn due_times(&self, name: &Name, after: Timestamp, count: usize) -> Result<Vec<DueTime>> {
+        let id = PipelineId::new(&self.name, name);
+        let stored = self.app.catalog.store.schedule(&id)?.ok_or_else(|| id.not_found())?;
+        Ok(DueTime::of(&restore(&stored)?, after, count))
+    }
+
+    fn filter<'a>(&'a self, pipeline: Option<&'a Name>, paging: &Paging) -> Result<Filter<'a>> {
+        Ok(Filter { workspace: &self.name, pipeline, before: paging.before()?, limit: paging.size() })
+    }
+
+    /// Newest first. A deleted pipeline's runs stay until they are old.
+    pub fn runs(&self, pipeline: Option<&Name>, paging: &Paging) -> Result<Page<Run>> {
+        let runs = self.app.catalog.store.runs(&self.filter(pipeline, paging)?)?;
+        if let Some(name) = pipeline.filter(|_| runs.is_empty() && paging.page_token.is_empty()) {
+            self.document(Kind::Pipeline, name)?;
+        }
+        Ok(paging.page(runs.into_iter().map(|(id, run)| (id, self.with_progress(run))).collect()))
+    }
+
+    /// Newest first.
+    pub fn ledger(&self, pipeline: Option<&Name>, paging: &Paging) -> Result<Page<Entry>> {
+        Ok(paging.page(self.app.catalog.store.ledger(&self.filter(pipeline, paging)?)?))
+    }
+
+    pub fn run(&self, id: RunId) -> Result<Run> {
+        let run = self.app.catalog.store.run(id)?.filter(|run| run.pipeline.workspace == self.name);
+        let absent = || Error::not_found(format!("there is no run {id}")).remedy("`tidemill runs` lists them");
+        run.map(|run| self.with_progress(run)).ok_or_else(absent)
+    }
+
+    fn with_progress(&self, mut run: Run) -> Run {
+        let inbox = self.app.serving.get().filter(|_| run.state == RunState::Running);
+        if let Some(streams) = inbox.and_then(|inbox| inbox.running.streams(run.id)) {
+            run.report.rows = streams.iter().map(|stream| stream.rows).sum();
+            run.report.streams = streams;
+        }
+        run
+    }
+
+    /// What the run wrote after its first `from` bytes.
+    pub fn log(&self, id: RunId, from: u64) -> Result<Log> {
+        // A run's last lines are committed with its end, so the state is read first.
+        let complete = !self.run(id)?.state.is_active() || self.app.serving.get().is_none();
+        let mut log = Log { text: String::new(), next: from, complete };
+        for piece in self.app.catalog.store.log(id, from)? {
+            if piece.start > log.next {
+                log.text += &format!("[{} bytes left out]\n", piece.start - log.next);
+            }
+            log.text += &piece.text;
+            log.next = piece.end();
+        }
+        Ok(log)
+    }
+}

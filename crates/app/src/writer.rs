@@ -1,0 +1,206 @@
+//! The loop: the one thread that writes. It decides, commits, and only then acts.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
+use tidemill_model::{Code, Error, Report, Result, RunId};
+use tidemill_scheduler::Event;
+use tidemill_store::Sweep;
+use tokio::sync::{oneshot, watch};
+
+use crate::App;
+use crate::catalog::Catalog;
+use crate::launcher::{Launcher, Running};
+use crate::turn::{Books, Turn, now};
+
+/// A sleep does not count time in suspend, nor notice that the clock was set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// How stale a running log may be, and the pause between slices of the history's sweep.
+const BEAT: Duration = Duration::from_millis(200);
+const REBUILD_EVERY: Duration = Duration::from_mins(10);
+const SWEEP_EVERY: Duration = Duration::from_hours(1);
+const RETENTION: SignedDuration = SignedDuration::from_hours(30 * 24);
+
+type Reply = Box<dyn FnOnce(Result<()>) + Send>;
+type Request = Box<dyn FnOnce(&mut Turn) -> Reply + Send>;
+
+pub(crate) enum Message {
+    Request(Request),
+    Finished(RunId, Report),
+    Shutdown,
+}
+
+/// How others reach the loop.
+pub(crate) struct Inbox {
+    sender: Sender<Message>,
+    pub running: Running,
+}
+
+impl Inbox {
+    pub fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Turn) -> Result<T> + Send + 'static) -> Result<T> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        _ = self.sender.send(Message::Request(Box::new(move |turn| {
+            let done = work(turn);
+            Box::new(move |committed| _ = answer.send(committed.and(done)))
+        })));
+        answered.recv().unwrap_or_else(|_| {
+            Err(Error::new(Code::Unavailable, "the server is shutting down, or can't read its store")
+                .remedy("see its log"))
+        })
+    }
+}
+
+/// The running loop.
+pub struct Writer {
+    sender: Sender<Message>,
+    ended: oneshot::Receiver<()>,
+}
+
+impl Writer {
+    pub(crate) fn start(app: &App, slots: usize, address: SocketAddr) -> Result<(Self, Inbox)> {
+        let lock = app.home.lock()?;
+        let mut books = Books::new(app.catalog.clone(), slots);
+        let mut turn = books.begin()?;
+        turn.recover();
+        books.commit(turn)?;
+        let (sender, messages) = mpsc::channel();
+        let launcher = Launcher::new(app.runner.clone(), app.catalog.clone(), sender.clone());
+        let inbox = Inbox { sender: sender.clone(), running: launcher.running() };
+        let (end, ended) = oneshot::channel();
+        let main = Loop {
+            books,
+            launcher,
+            catalog: app.catalog.clone(),
+            commits: app.commits.clone(),
+            requests: VecDeque::new(),
+            finished: Vec::new(),
+            shutdown: None,
+            rebuilt: Instant::now(),
+            sweep: (None, Instant::now() + LONGEST_SLEEP),
+            _locks: [app.home.announce(address)?, lock],
+        };
+        std::thread::Builder::new().name("writer".into()).spawn(move || {
+            main.run(&messages);
+            _ = end.send(());
+        })?;
+        Ok((Self { sender, ended }, inbox))
+    }
+
+    /// Starts nothing new, and gives runs some time to end. Asked a second time, it stops them at once.
+    pub fn shut_down(&self) {
+        _ = self.sender.send(Message::Shutdown);
+    }
+
+    pub async fn ended(&mut self) -> Result<()> {
+        (&mut self.ended).await.map_err(|_| Error::internal("the scheduler has stopped"))
+    }
+}
+
+struct Loop {
+    books: Books,
+    launcher: Launcher,
+    catalog: Arc<Catalog>,
+    commits: watch::Sender<()>,
+    requests: VecDeque<Request>,
+    /// Kept until a commit has recorded them.
+    finished: Vec<Event>,
+    shutdown: Option<Instant>,
+    rebuilt: Instant,
+    /// The sweep under way, and when its next slice or the next sweep is due.
+    sweep: (Option<Sweep>, Instant),
+    _locks: [File; 2],
+}
+
+impl Loop {
+    fn run(mut self, messages: &Receiver<Message>) {
+        let mut last_failure = None;
+        loop {
+            let failure = self.turn().err();
+            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::error!("nothing starts until the store can be written: {error}");
+            }
+            if let Some(since) = self.shutdown {
+                self.launcher.wind_down(since.elapsed());
+                if self.launcher.is_idle() && self.requests.is_empty() {
+                    return;
+                }
+            }
+            self.tidy();
+            let first = messages.recv_timeout(self.sleep()).ok();
+            first.into_iter().chain(messages.try_iter()).for_each(|message| self.receive(message));
+            last_failure = failure;
+        }
+    }
+
+    fn sleep(&self) -> Duration {
+        if !self.requests.is_empty() {
+            return Duration::ZERO;
+        }
+        let longest = if self.launcher.is_idle() && self.sweep.0.is_none() { LONGEST_SLEEP } else { BEAT };
+        let wake = self.books.next_wake().filter(|_| self.shutdown.is_none());
+        wake.map_or(longest, |wake| longest.min(wake.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Request(request) => self.requests.push_back(request),
+            Message::Finished(run, report) => {
+                self.finished.push(Event::Finished { run, report, stopped: self.launcher.retire(run) });
+            }
+            Message::Shutdown if self.shutdown.is_some() => self.launcher.wind_down(Duration::MAX),
+            Message::Shutdown => self.shutdown = Some(Instant::now()),
+        }
+    }
+
+    fn turn(&mut self) -> Result<()> {
+        let mut turn = self.books.begin().inspect_err(|_| self.requests.clear())?;
+        self.finished.iter().for_each(|finished| _ = turn.step(finished.clone()));
+        let mut replies = Vec::new();
+        while turn.can_take_requests()
+            && let Some(request) = self.requests.pop_front()
+        {
+            replies.push(request(&mut turn));
+        }
+        if self.shutdown.is_none() {
+            _ = turn.step(Event::Tick);
+        }
+        turn.changes.logs = self.launcher.take_logs(BEAT);
+        let committed = self.books.commit(turn);
+        replies.into_iter().for_each(|reply| reply(committed.as_ref().map(drop).map_err(Error::clone)));
+        let (changes, effects) = committed?;
+        self.finished.clear();
+        if !changes.is_empty() {
+            self.commits.send_replace(());
+        }
+        self.launcher.act(&effects, &changes.runs);
+        Ok(())
+    }
+
+    /// Chores wait for a moment when nothing is about to be due, but not for ever.
+    fn tidy(&mut self) {
+        let is_quiet = self.sleep() >= BEAT;
+        let is_time = |late: Duration| if is_quiet { !late.is_zero() } else { late > LONGEST_SLEEP };
+        if is_time(self.rebuilt.elapsed().saturating_sub(REBUILD_EVERY)) {
+            self.books.forget();
+            self.rebuilt = Instant::now();
+            _ = self.turn();
+        } else if is_time(self.sweep.1.elapsed()) {
+            let cutoff = now().checked_sub(RETENTION).unwrap_or(Timestamp::MIN);
+            let mut sweep = self.sweep.0.take().unwrap_or_else(|| Sweep::older_than(cutoff));
+            let swept = self
+                .catalog
+                .store
+                .sweep(&mut sweep)
+                .inspect_err(|error| tracing::warn!("can't delete old history: {error}"));
+            self.sweep = match swept {
+                Ok(true) => (Some(sweep), Instant::now()),
+                _ => (None, Instant::now() + SWEEP_EVERY),
+            };
+        }
+    }
+}

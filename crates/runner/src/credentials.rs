@@ -1,0 +1,50 @@
+//! Looks credentials up at the moment a run needs them.
+
+use std::io::Read;
+
+use secrecy::{ExposeSecret, SecretString};
+use tidemill_model::{Credential, Endpoint, Error, Location, Name, Reference, Result};
+use tidemill_sync::Address;
+
+/// No credential is longer, and a path such as `/dev/zero` has no end.
+const MOST_FILE_BYTES: u64 = 1 << 20;
+
+/// The stored secrets that a run may name.
+pub trait Secrets: Send + Sync {
+    fn secret(&self, name: &Name) -> Result<SecretString>;
+}
+
+pub(crate) fn resolve(credential: &Credential, secrets: &dyn Secrets) -> Result<SecretString> {
+    match credential {
+        Credential::Text(text) => Ok(text.as_str().into()),
+        Credential::Reference(Reference::Secret(name)) => secrets.secret(name),
+        Credential::Reference(Reference::Env(name)) => std::env::var(name).map(Into::into).map_err(|_| {
+            Error::precondition(format!("the environment variable {name} isn't set"))
+                .remedy("set it where `tidemill serve` or `tidemill run` starts")
+        }),
+        Credential::Reference(Reference::File(path)) => {
+            let text = std::fs::File::open(path).and_then(|file| std::io::read_to_string(file.take(MOST_FILE_BYTES)));
+            let text = text.map_err(|error| Error::from(error).at(path.display()))?;
+            Ok(tidemill_model::without_final_line_break(&text).into())
+        }
+    }
+}
+
+pub(crate) fn address(endpoint: &Endpoint, secrets: &dyn Secrets) -> Result<Address> {
+    let url = resolve(&endpoint.url, secrets).map_err(|error| error.at("url"))?;
+    let url = url.expose_secret();
+    let is_typed = matches!(endpoint.url, Credential::Text(_));
+    let location = match Location::parse(url, "".as_ref()) {
+        Ok(Location::Files(path) | Location::Sqlite(path)) if !is_typed && path.is_relative() => None,
+        Ok(Location::StandardOutput) | Err(_) if !is_typed => None,
+        location => Some(location?),
+    };
+    // It may be a password that was stored under the wrong name, so no message may repeat it.
+    let location = location.ok_or_else(|| {
+        Error::invalid("url: the credential that it names holds no URL or absolute path")
+            .remedy("store a whole URL in it, such as postgres://USER:PASSWORD@HOST/DATABASE")
+    })?;
+    let password = endpoint.password.as_ref().map(|password| resolve(password, secrets)).transpose();
+    let password = password.map_err(|error| error.at("password"))?;
+    Ok(Address { location, password, format: endpoint.format, max_connections: endpoint.max_connections })
+}

@@ -1,0 +1,91 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tidemill_model::{
+    Command, Credential, Endpoint, Error, Kind, Name, Pipeline, Result, Run, Size, Stream, WriteMode,
+};
+
+/// What one run does.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Request {
+    Command(Invocation),
+    Sync(Box<Transfer>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Invocation {
+    pub command: Command,
+    pub env: BTreeMap<String, Credential>,
+    pub dir: Option<PathBuf>,
+}
+
+/// A sync. Its fields mean what those of [`tidemill_sync::Job`] do.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Transfer {
+    pub source: Endpoint,
+    pub destination: Endpoint,
+    pub streams: Vec<Stream>,
+    pub namespace: Option<String>,
+    pub write: Option<WriteMode>,
+    pub owner: Option<String>,
+    pub work: String,
+    pub size: Size,
+    pub patience: Duration,
+    pub stall_timeout: Duration,
+}
+
+impl Transfer {
+    /// How long someone who is watching waits for a server that is out of reach.
+    pub const ATTENDED_PATIENCE: Duration = Duration::from_secs(3);
+
+    /// Every table, with the default settings, as work that no one has tried before.
+    pub fn between(source: Endpoint, destination: Endpoint) -> Self {
+        Self {
+            source,
+            destination,
+            streams: Vec::new(),
+            namespace: None,
+            write: None,
+            owner: None,
+            work: format!("{}/{}", jiff::Timestamp::now(), std::process::id()),
+            size: Size::default(),
+            patience: Duration::from_secs(30),
+            stall_timeout: Duration::from_mins(30),
+        }
+    }
+}
+
+impl Request {
+    /// `endpoint` finds the Source or the Destination of a name.
+    pub fn new(run: &Run, pipeline: Pipeline, endpoint: impl Fn(Kind, &Name) -> Result<Endpoint>) -> Result<Self> {
+        let Pipeline { command, mut env, dir, source, destination, stall_timeout, resources, .. } = pipeline;
+        if let Some(command) = command {
+            let facts = [
+                ("_PIPELINE", run.pipeline.name.to_string()),
+                ("_RUN_ID", run.id.to_string()),
+                ("_ATTEMPT", run.attempt.to_string()),
+                ("_DUE_TIME", run.due.to_string()),
+            ];
+            env.extend(facts.map(|(name, value)| (name.into(), Credential::Text(value))));
+            return Ok(Self::Command(Invocation { command, env, dir }));
+        }
+        let (source, destination) = source.zip(destination).ok_or_else(|| Error::internal("a sync lacks an end"))?;
+        let usual = Transfer::between(
+            endpoint(Kind::Source, &source.reference)?,
+            endpoint(Kind::Destination, &destination.reference)?,
+        );
+        Ok(Self::Sync(Box::new(Transfer {
+            streams: source.streams,
+            namespace: destination.namespace,
+            write: destination.write,
+            owner: Some(run.pipeline.to_string()),
+            // A run that goes on after a lost one has its due time, and must not append the same rows again.
+            work: format!("{}/{}", run.pipeline, run.due),
+            size: resources.size,
+            stall_timeout: stall_timeout.map_or(usual.stall_timeout, |timeout| timeout.0.into()),
+            ..usual
+        })))
+    }
+}

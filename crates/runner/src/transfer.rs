@@ -1,0 +1,74 @@
+//! Runs a sync on threads of its own, and ends it if it stalls.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tidemill_model::{Code, Error, Report, Result};
+use tidemill_sync::{Connectors, Job, Preview, Watch};
+
+use crate::credentials::address;
+use crate::{Control, Runner, Secrets, Transfer, blocking};
+
+/// A stopped sync that has not ended by now is stuck in a system call, and is left behind.
+const STOPPING: Duration = Duration::from_secs(20);
+
+impl Runner {
+    pub(crate) async fn transfer(
+        &self,
+        transfer: Transfer,
+        secrets: Arc<dyn Secrets>,
+        control: &Arc<Control>,
+    ) -> Result<Report> {
+        let (limit, connectors, shared) = (transfer.stall_timeout, self.connectors.clone(), control.clone());
+        let mut work = std::pin::pin!(blocking(move || {
+            Ok(tidemill_sync::sync(&job(transfer, &*connectors, &*secrets)?, &shared.progress, &shared.watch))
+        }));
+        let why = tokio::select! {
+            report = &mut work => return report,
+            () = control.watch.stopped() => Error::cancelled(),
+            () = stalled(&control.watch, limit) => {
+                let message = format!("no progress for {:#}", jiff::SignedDuration::try_from(limit).unwrap_or_default());
+                Error::new(Code::DeadlineExceeded, message)
+                    .remedy("look for a lock or a slow query at either end, or raise `stallTimeout`")
+            }
+        };
+        control.stop();
+        let report = tokio::time::timeout(STOPPING, work).await.map_err(|_| why.clone())??;
+        Ok(Report { error: report.error.map(|_| why), ..report })
+    }
+
+    /// How each stream would be synced. Gives up on a source that takes longer than `limit`.
+    pub async fn preview(
+        &self,
+        transfer: Transfer,
+        secrets: Arc<dyn Secrets>,
+        limit: Duration,
+    ) -> Result<Vec<Preview>> {
+        let (connectors, watch) = (self.connectors.clone(), Watch::default());
+        let shared = watch.clone();
+        let work = blocking(move || tidemill_sync::preview(&job(transfer, &*connectors, &*secrets)?, &shared));
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
+            watch.stop();
+            Err(Error::new(Code::DeadlineExceeded, format!("no answer in {limit:?}")))
+        })
+    }
+}
+
+fn job(transfer: Transfer, connectors: &dyn Connectors, secrets: &dyn Secrets) -> Result<Job> {
+    let Transfer { source, destination, streams, namespace, write, owner, work, size, patience, .. } = transfer;
+    let source = address(&source, secrets).and_then(|address| connectors.source(&address));
+    let destination = address(&destination, secrets).and_then(|address| connectors.destination(&address));
+    let (source, destination) =
+        (source.map_err(|error| error.at("source"))?, destination.map_err(|error| error.at("destination"))?);
+    Ok(Job { source, destination, streams, namespace, write, owner, work, size, patience })
+}
+
+async fn stalled(watch: &Watch, limit: Duration) {
+    let (mut pulse, mut since) = (watch.pulse(), Instant::now());
+    while since.elapsed() < limit {
+        tokio::time::sleep((limit / 10).min(Duration::from_secs(5))).await;
+        if watch.pulse() != pulse {
+            (pulse, since) = (watch.pulse(), Instant::now());
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The paths under `/v1/workspaces/{workspace}`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, Query, State};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tidemill_app::{App, Paging, Pause};
+use tidemill_model::{Kind, Name, Run, RunId};
+use tidemill_spec::File;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Failure;
+use crate::access::Scope;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize)]
+struct Named {
+    name: Name,
+}
+
+#[derive(Deserialize)]
+struct Numbered {
+    id: RunId,
+}
+
+#[derive(Deserialize)]
+struct Files {
+    files: Vec<File>,
+}
+
+#[derive(Deserialize)]
+struct OfPipeline {
+    pipeline: Option<Name>,
+}
+
+#[derive(Deserialize)]
+struct DueTimes {
+    after: Option<Timestamp>,
+    count: Option<usize>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Patience {
+    #[serde(default)]
+    wait_ms: u64,
+}
+
+#[derive(Deserialize)]
+struct LogFrom {
+    #[serde(default)]
+    from: u64,
+}
+
+#[derive(Deserialize)]
+struct SecretValue {
+    value: String,
+}
+
+/// `{}`, for a change with nothing to tell.
+#[derive(Serialize)]
+struct Done {}
+
+fn done((): ()) -> Done {
+    Done {}
+}
+
+type Routes = Router<Arc<App>>;
+
+pub(crate) fn in_workspace() -> Routes {
+    Kind::ALL.into_iter().fold(Router::new(), documents).merge(control()).merge(history()).merge(secrets())
+}
+
+fn documents(routes: Routes, kind: Kind) -> Routes {
+    let list = move |scope: Scope, Query(paging): Query<Paging>| scope.answer(move |it| it.documents(kind, &paging));
+    let one = move |scope: Scope, Path(Named { name })| scope.answer(move |it| it.document(kind, &name));
+    let delete = move |scope: Scope, Path(Named { name })| scope.answer(move |it| it.delete(kind, name).map(done));
+    let collection = kind.collection();
+    routes
+        .route(&format!("/{collection}"), get(list))
+        .route(&format!("/{collection}/{{name}}"), get(one).delete(delete))
+}
+
+fn control() -> Routes {
+    let plan = |scope: Scope, Json(Files { files })| scope.answer(move |it| it.plan(&files));
+    let apply = |scope: Scope, Json(Files { files })| scope.answer(move |it| it.apply(&files));
+    let sync = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.sync(&name));
+    let cancel = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.cancel(&name));
+    let pause = |scope: Scope, Path(Named { name }), pause: Option<Json<Pause>>| {
+        scope.answer(move |it| it.pause(&name, pause.unwrap_or_default().0).map(done))
+    };
+    let resume = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.resume(&name).map(done));
+    Router::new()
+        .route("/plan", post(plan))
+        .route("/apply", post(apply))
+        .route("/pipelines/{name}/sync", post(sync))
+        .route("/pipelines/{name}/cancel", post(cancel))
+        .route("/pipelines/{name}/pause", post(pause))
+        .route("/pipelines/{name}/resume", post(resume))
+}
+
+fn history() -> Routes {
+    let status = |scope: Scope, Query(paging): Query<Paging>| scope.answer(move |it| it.statuses(&paging));
+    let next = |scope: Scope, Path(Named { name }), Query(DueTimes { after, count })| {
+        scope.answer(move |it| it.due_times(&name, after.unwrap_or_else(Timestamp::now), count.unwrap_or(5)))
+    };
+    let runs = |scope: Scope, Query(OfPipeline { pipeline }), Query(paging): Query<Paging>| {
+        scope.answer(move |it| it.runs(pipeline.as_ref(), &paging))
+    };
+    let ledger = |scope: Scope, Query(OfPipeline { pipeline }), Query(paging): Query<Paging>| {
+        scope.answer(move |it| it.ledger(pipeline.as_ref(), &paging))
+    };
+    let log = |scope: Scope, Path(Numbered { id }), Query(LogFrom { from })| scope.answer(move |it| it.log(id, from));
+    Router::new()
+        .route("/status", get(status))
+        .route("/pipelines/{name}/next", get(next))
+        .route("/runs", get(runs))
+        .route("/runs/{id}", get(run))
+        .route("/runs/{id}/log", get(log))
+        .route("/ledger", get(ledger))
+}
+
+/// Answers when the run has ended, or when `waitMs` is up.
+async fn run(
+    State(app): State<Arc<App>>,
+    scope: Scope,
+    Path(Numbered { id }): Path<Numbered>,
+    Query(Patience { wait_ms }): Query<Patience>,
+) -> Result<Json<Run>, Failure> {
+    let (mut commits, deadline) = (app.commits(), Instant::now() + Duration::from_millis(wait_ms).min(LONGEST_WAIT));
+    loop {
+        let run = scope.clone().answer(move |it| it.run(id)).await?;
+        if !run.state.is_active() || Instant::now() >= deadline {
+            return Ok(run);
+        }
+        _ = timeout_at(deadline, commits.changed()).await;
+    }
+}
+
+fn secrets() -> Routes {
+    let list = |scope: Scope, Query(paging): Query<Paging>| scope.answer(move |it| it.secrets(&paging));
+    let set = |scope: Scope, Path(Named { name }), Json(SecretValue { value })| {
+        scope.answer(move |it| it.set_secret(name, &value.into()).map(done))
+    };
+    let delete = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.delete_secret(name).map(done));
+    Router::new().route("/secrets", get(list)).route("/secrets/{name}", put(set).delete(delete))
+}

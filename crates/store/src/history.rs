@@ -1,0 +1,67 @@
+//! Reads runs and the ledger.
+
+use rusqlite::Row;
+use tidemill_model::{Entry, Name, Result, Run, RunId};
+
+use crate::{Store, most, parsed};
+
+/// Which runs or ledger entries to list. They come newest first.
+pub struct Filter<'a> {
+    pub workspace: &'a Name,
+    pub pipeline: Option<&'a Name>,
+    /// Only those with a lower id.
+    pub before: i64,
+    pub limit: usize,
+}
+
+fn json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
+    parsed(row, column, |text| serde_json::from_str(text))
+}
+
+impl Store {
+    pub fn run(&self, id: RunId) -> Result<Option<Run>> {
+        Ok(self.rows("SELECT body FROM runs WHERE id = ?1", [id], |row| json(row, 0))?.pop())
+    }
+
+    pub fn runs(&self, filter: &Filter) -> Result<Vec<(RunId, Run)>> {
+        self.newest("runs", filter)
+    }
+
+    pub fn ledger(&self, filter: &Filter) -> Result<Vec<(i64, Entry)>> {
+        self.newest("ledger", filter)
+    }
+
+    fn newest<T: serde::de::DeserializeOwned>(&self, table: &str, filter: &Filter) -> Result<Vec<(i64, T)>> {
+        // The plus keeps a whole workspace off the index by pipeline, which would have to be sorted.
+        let chosen = if filter.pipeline.is_some() { "workspace = ?1 AND pipeline = ?2" } else { "+workspace = ?1" };
+        let sql = format!("SELECT id, body FROM {table} WHERE {chosen} AND id < ?3 ORDER BY id DESC LIMIT ?4");
+        let params = (filter.workspace.as_str(), filter.pipeline.map(Name::as_str), filter.before, most(filter.limit));
+        self.rows(&sql, params, |row| Ok((row.get(0)?, json(row, 1)?)))
+    }
+
+    /// The runs that are waiting or running, in all workspaces.
+    pub fn active_runs(&self) -> Result<Vec<Run>> {
+        self.rows("SELECT body FROM runs WHERE finished IS NULL", (), |row| json(row, 0))
+    }
+
+    pub fn last_run_id(&self) -> Result<RunId> {
+        let highest = self.rows("SELECT coalesce(max(id), 0) FROM runs", (), |row| row.get(0))?;
+        Ok(highest.first().copied().unwrap_or_default())
+    }
+
+    /// The scheduler's state of the pipelines past `after`, by name, each with its newest run that has ended.
+    pub fn overview<R: serde::de::DeserializeOwned>(
+        &self,
+        workspace: &Name,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(Name, String, Option<R>)>> {
+        let sql = "SELECT pipeline, state, (SELECT body FROM runs WHERE workspace = ?1 AND pipeline = s.pipeline \
+                   AND +finished IS NOT NULL ORDER BY id DESC LIMIT 1) \
+                   FROM schedules s WHERE workspace = ?1 AND pipeline > ?2 ORDER BY pipeline LIMIT ?3";
+        self.rows(sql, (workspace.as_str(), after, most(limit)), |row| {
+            let last = row.get_ref(2)?.as_str_or_null()?.map(|_| json(row, 2)).transpose()?;
+            Ok((parsed(row, 0, str::parse)?, row.get(1)?, last))
+        })
+    }
+}

@@ -1,0 +1,242 @@
+//! What can be typed.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use tidemill_model::{Format, Name, WriteMode};
+
+/// Schedules data pipelines and runs them
+#[derive(Parser)]
+#[command(name = "tidemill", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The folder that holds the store
+    #[arg(long, global = true, env = "TIDEMILL_HOME", default_value = ".tidemill", value_name = "DIR")]
+    pub home: PathBuf,
+    /// A server elsewhere; its token is taken from TIDEMILL_TOKEN
+    #[arg(long, global = true)]
+    pub url: Option<String>,
+    /// The workspace of documents, runs and secrets
+    #[arg(long, global = true, default_value = "default", value_parser = name, value_name = "NAME")]
+    pub workspace: Name,
+    /// Print JSON Lines
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a small example with its own data into this folder
+    Init,
+    /// Run the scheduler, the runner and the API
+    Serve(Serve),
+    /// Show what an apply would do
+    Plan(Documents),
+    /// Store documents: all of them, or none
+    Apply(Documents),
+    /// List documents, or print one
+    Get {
+        /// NAME, KIND/NAME, or one of sources, destinations and pipelines
+        name: Option<String>,
+    },
+    /// Delete a document. The data that it has synced stays
+    Delete {
+        /// NAME or KIND/NAME
+        name: String,
+    },
+    /// Start a run now
+    Sync {
+        #[command(flatten)]
+        pipeline: Pipeline,
+        /// Wait for its end, and fail if it fails
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Stop a pipeline's run
+    Cancel(Pipeline),
+    /// Skip a pipeline's due times until it is resumed
+    Pause {
+        #[command(flatten)]
+        pipeline: Pipeline,
+        /// Resume by itself at this time (UTC unless it has an offset), or after this duration
+        #[arg(long, value_name = "TIME")]
+        until: Option<String>,
+        /// Shown wherever the pause is
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// End a pause. This starts nothing
+    Resume(Pipeline),
+    /// Show each pipeline's state, last run and next start
+    Status,
+    /// List the latest runs, oldest first
+    Runs {
+        /// Only this pipeline's
+        #[arg(value_parser = name)]
+        name: Option<Name>,
+        /// How many; 0 for all
+        #[arg(long, default_value_t = 20, value_name = "N")]
+        limit: usize,
+    },
+    /// Print a run's log
+    Logs {
+        /// A run's id, or a pipeline for its latest run
+        #[arg(value_name = "NAME|RUN", value_parser = name)]
+        run: Name,
+        /// Go on until the run ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Set, list and delete secrets
+    #[command(subcommand)]
+    Secret(Secret),
+    /// Write a consistent copy of the store, without its key
+    Backup {
+        /// A new file
+        file: PathBuf,
+    },
+    /// Sync once, with no documents and no server
+    Copy(Box<Copy>),
+    /// Run pipelines once, in the foreground
+    Run {
+        #[command(flatten)]
+        documents: Documents,
+        /// Only this pipeline
+        #[arg(value_parser = name)]
+        name: Option<Name>,
+    },
+    /// Print the next due times of a rule or a pipeline
+    Next(Next),
+    /// Print the JSON Schema of documents, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Pipeline {
+    /// The pipeline
+    #[arg(value_parser = name)]
+    pub name: Name,
+}
+
+#[derive(Args)]
+pub struct Documents {
+    /// A file or folder of documents, or - for standard input; may be repeated
+    #[arg(short = 'f', long = "file", required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// Documents to apply first; may be repeated
+    #[arg(short = 'f', long = "file", value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Where the API listens
+    #[arg(long, default_value = "127.0.0.1:8470", value_name = "ADDR", value_parser = address)]
+    pub listen: SocketAddr,
+    /// How many runs execute at once
+    #[arg(long, default_value = "32", value_name = "N")]
+    pub slots: NonZeroUsize,
+}
+
+#[derive(Subcommand)]
+pub enum Secret {
+    /// Store what is on standard input, less its final line break
+    Set {
+        /// The secret
+        #[arg(value_parser = name)]
+        name: Name,
+    },
+    /// List the names of secrets
+    List,
+    /// Delete a secret
+    Delete {
+        /// The secret
+        #[arg(value_parser = name)]
+        name: Name,
+    },
+}
+
+#[derive(Args)]
+pub struct Copy {
+    /// A database's URL, a file, a folder or a glob
+    #[arg(value_name = "SRC")]
+    pub source: String,
+    /// A database's URL, a file, a folder, or - for standard output
+    #[arg(value_name = "DST")]
+    pub destination: String,
+    /// A table, a file or a glob; may be repeated. Default: all
+    #[arg(long = "stream", value_name = "NAME")]
+    pub streams: Vec<String>,
+    /// The name in the destination
+    #[arg(long, value_name = "NAME")]
+    pub table: Option<String>,
+    /// SQL to read in place of a table
+    #[arg(long, value_name = "SQL")]
+    pub query: Option<String>,
+    /// Read only what changed, by this column
+    #[arg(long, value_name = "COLUMN")]
+    pub cursor: Option<String>,
+    /// Read only the files that are new or have changed
+    #[arg(long)]
+    pub incremental: bool,
+    /// The columns that identify a row, with commas between. Default: the primary key
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    pub key: Vec<String>,
+    /// overwrite, append, merge or replace
+    #[arg(long, value_name = "MODE", value_parser = word::<WriteMode>)]
+    pub write: Option<WriteMode>,
+    /// csv or parquet: that of DST, or of SRC if DST is a database
+    #[arg(long, value_parser = word::<Format>)]
+    pub format: Option<Format>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("rule").required(true))]
+pub struct Next {
+    /// A pipeline that has been applied
+    #[arg(group = "rule", value_parser = name)]
+    pub name: Option<Name>,
+    /// A cron expression
+    #[arg(long, group = "rule", value_name = "EXPR", allow_hyphen_values = true)]
+    pub cron: Option<String>,
+    /// An interval
+    #[arg(long, group = "rule", value_name = "DURATION", allow_hyphen_values = true)]
+    pub every: Option<String>,
+    /// The zone of the rule and of the local times. Default: UTC
+    #[arg(long, value_name = "ZONE", conflicts_with = "name")]
+    pub timezone: Option<String>,
+    /// Due times strictly after this one. Default: now
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<String>,
+    /// How many
+    #[arg(short = 'n', long, default_value_t = 5, value_name = "N", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    pub count: u32,
+}
+
+fn name(text: &str) -> Result<Name, String> {
+    text.parse().map_err(|error: tidemill_model::Error| error.message)
+}
+
+fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
+    tidemill_model::from_word(text).map_err(|error| error.message.replace("variant", "value"))
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|mut found| found.next());
+    first.ok_or("expected a host and a port, such as 127.0.0.1:8470")
+}

@@ -1,0 +1,146 @@
+//! Calls the API: of a server if there is one, and otherwise in this process, on the home's store.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::http::{Method, Request, Response, header};
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tempfile::TempDir;
+use tidemill_app::{App, Home, Page, Paging, VERSION};
+use tidemill_model::{Code, Error, Name, Result};
+use tidemill_server::{Failure, VERSION_HEADER};
+use tokio::runtime::Runtime;
+use tower::ServiceExt;
+
+use crate::cli::Global;
+use crate::output::note;
+
+/// Whether a command may create the home folder.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Look,
+    Store,
+}
+
+pub struct Client {
+    pub workspace: Name,
+    transport: Transport,
+    versions_compared: Cell<bool>,
+}
+
+enum Transport {
+    Server { agent: ureq::Agent, url: String, token: SecretString },
+    Local { runtime: Runtime, router: Router, _scratch: Option<TempDir> },
+}
+
+pub fn runtime() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Looking leaves no home behind: where there is none, an empty one stands in for as long as the folder is held.
+pub fn open(global: &Global, intent: Intent) -> Result<(Arc<App>, Option<TempDir>)> {
+    let home = Home::at(&global.home);
+    let scratch = (intent == Intent::Look && !home.is_in_use()?).then(TempDir::new).transpose()?;
+    let home = scratch.as_ref().map_or(home, |scratch| Home::at(scratch.path()));
+    Ok((App::open(home, crate::connectors::runner())?, scratch))
+}
+
+impl Client {
+    pub fn new(global: &Global, intent: Intent) -> Result<Self> {
+        let home = Home::at(&global.home);
+        let transport = if let Some(url) = &global.url {
+            Transport::server(
+                url,
+                std::env::var("TIDEMILL_TOKEN").unwrap_or_default().trim().into(),
+                ureq::Proxy::try_from_env(),
+            )
+        } else if let Some(server) = home.server()? {
+            Transport::server(&server.url, home.token()?, None)
+        } else {
+            let (app, _scratch) = open(global, intent)?;
+            Transport::Local { runtime: runtime()?, router: tidemill_server::local_router(app), _scratch }
+        };
+        Ok(Self { workspace: global.workspace.clone(), transport, versions_compared: Cell::new(false) })
+    }
+
+    pub fn has_server(&self) -> bool {
+        matches!(self.transport, Transport::Server { .. })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call(Method::GET, path, &Value::Null)
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
+        self.call(Method::POST, path, body)
+    }
+
+    /// Up to `limit` items of a list, over as many pages as that takes. `path` ends in `?` or `&`.
+    pub fn list<T: DeserializeOwned>(&self, path: &str, limit: usize) -> Result<Vec<T>> {
+        let (mut items, mut token) = (Vec::new(), Some(String::new()));
+        while let Some(from) = token.filter(|_| items.len() < limit) {
+            let size = (limit - items.len()).min(Paging::LARGEST);
+            let page: Page<T> = self.get(&format!("{path}pageSize={size}&pageToken={from}"))?;
+            items.extend(page.items);
+            token = page.next_page_token;
+        }
+        Ok(items)
+    }
+
+    pub fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T> {
+        let request = Request::builder().method(method).header(header::CONTENT_TYPE, "application/json");
+        let body = if body.is_null() { Vec::new() } else { serde_json::to_vec(body)? };
+        let response = self.transport.send(request, &format!("/v1/workspaces/{}/{path}", self.workspace), body)?;
+        let Some(version) = response.headers().get(VERSION_HEADER).and_then(|version| version.to_str().ok()) else {
+            let error =
+                Error::new(Code::Unavailable, format!("got {} from something that isn't tidemill", response.status()));
+            return Err(error.remedy("check --url"));
+        };
+        if !self.versions_compared.replace(true) && version != VERSION {
+            note(format_args!(
+                "this is tidemill {VERSION}, and the server is {version}; use the same version for both"
+            ));
+        }
+        match response.status().is_success() {
+            true => Ok(serde_json::from_slice(response.body())?),
+            false => Err(serde_json::from_slice::<Failure>(response.body())?.error),
+        }
+    }
+}
+
+impl Transport {
+    fn server(url: &str, token: SecretString, proxy: Option<ureq::Proxy>) -> Self {
+        let config = ureq::Agent::config_builder().http_status_as_error(false).max_redirects(0).proxy(proxy);
+        let agent =
+            config.timeout_connect(Some(Duration::from_secs(10))).timeout_recv_response(Some(Duration::from_mins(5)));
+        Self::Server { agent: agent.build().into(), url: url.trim_end_matches('/').into(), token }
+    }
+
+    fn send(&self, request: axum::http::request::Builder, path: &str, body: Vec<u8>) -> Result<Response<Vec<u8>>> {
+        match self {
+            Self::Server { agent, url, token } => {
+                let request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+                let sent = request.uri(format!("{url}{path}")).body(body).map_err(Into::into).and_then(|request| {
+                    let (parts, mut body) = agent.run(request)?.into_parts();
+                    Ok(Response::from_parts(parts, body.with_config().limit(u64::MAX).read_to_vec()?))
+                });
+                sent.map_err(|error: ureq::Error| {
+                    Error::new(Code::Unavailable, format!("can't reach the server at {url}: {error}"))
+                        .remedy("check that `tidemill serve` is running there")
+                })
+            }
+            Self::Local { runtime, router, .. } => runtime.block_on(async {
+                let request = request.uri(path).body(Body::from(body)).map_err(Error::internal)?;
+                let Ok(response) = router.clone().oneshot(request).await;
+                let (parts, body) = response.into_parts();
+                let body = axum::body::to_bytes(body, usize::MAX).await.map_err(Error::internal)?;
+                Ok(Response::from_parts(parts, body.into()))
+            }),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! `status`, `runs` and `logs`.
+
+use std::time::Duration;
+
+use indicatif::HumanCount;
+use jiff::Timestamp;
+use tidemill_app::{Log, Pause, Status};
+use tidemill_model::{Code, Error, Name, Result, Rule, Run, RunId, word};
+
+use crate::client::Client;
+use crate::output::{Output, note, time};
+
+/// How far back `logs NAME` looks for a run that has started. More than can be waiting.
+const RUNS_SEARCHED: usize = 200;
+
+pub fn status(client: &Client, out: &mut Output) -> Result<()> {
+    let heads = ["PIPELINE", "STATE", "SCHEDULE", "NEXT", "LAST RUN", "ENDED", "ROWS", ""];
+    out.table(&client.list("status?", usize::MAX)?, (heads, "there are no pipelines"), |status: &Status| {
+        let last = status.last.as_ref();
+        [
+            status.pipeline.to_string(),
+            word(&status.state),
+            status.schedule.as_ref().map_or("-".into(), rule),
+            time(status.next),
+            last.map_or("-".into(), |run| format!("{} {}", run.id, word(&run.state))),
+            time(last.and_then(|run| run.finished)),
+            last.map_or("-".into(), |run| HumanCount(run.rows).to_string()),
+            status.pause.as_ref().map(pause).unwrap_or_default(),
+        ]
+    })
+}
+
+fn rule(rule: &Rule) -> String {
+    match (&rule.cron, &rule.timezone) {
+        (Some(cron), Some(zone)) => format!("{cron} in {zone}"),
+        (Some(cron), None) => cron.clone(),
+        (None, _) => rule.every.map(|every| format!("every {}", every.0)).unwrap_or_default(),
+    }
+}
+
+fn pause(Pause { until, reason }: &Pause) -> String {
+    let until = until.map(|until| format!(" until {}", time(Some(until)))).unwrap_or_default();
+    format!("paused{until}{}", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
+}
+
+fn latest(client: &Client, pipeline: Option<&Name>, limit: usize) -> Result<Vec<Run>> {
+    client.list(&pipeline.map_or("runs?".into(), |name| format!("runs?pipeline={name}&")), limit)
+}
+
+pub fn runs(client: &Client, pipeline: Option<&Name>, limit: usize, out: &mut Output) -> Result<()> {
+    let mut runs = latest(client, pipeline, if limit == 0 { usize::MAX } else { limit })?;
+    runs.reverse();
+    let heads = ["RUN", "PIPELINE", "TRIGGER", "STATE", "DUE", "STARTED", "TOOK", "ROWS", "VERSION", ""];
+    out.table(&runs, (heads, "there are no runs"), |run| {
+        let took = run.started.map(|started| run.finished.unwrap_or_else(Timestamp::now).duration_since(started));
+        [
+            run.id.to_string(),
+            run.pipeline.name.to_string(),
+            word(&run.trigger),
+            word(&run.state),
+            time(Some(run.due)),
+            time(run.started),
+            took.map_or("-".into(), |took| span(took.try_into().unwrap_or_default())),
+            HumanCount(run.report.rows).to_string(),
+            run.version.to_string(),
+            run.report.error.as_ref().and_then(|error| error.message.lines().next()).unwrap_or_default().into(),
+        ]
+    })
+}
+
+fn span(took: Duration) -> String {
+    match took.as_secs() {
+        0 => format!("{}ms", took.as_millis()),
+        1..60 => format!("{:.1}s", took.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn logs(client: &Client, name: &Name, follow: bool, out: &mut Output) -> Result<()> {
+    let (mut run, mut from) = (find_run(client, name)?, 0);
+    loop {
+        let log: Log = client.get(&format!("runs/{}/log?from={from}", run.id))?;
+        match out.json {
+            true => log
+                .text
+                .lines()
+                .try_for_each(|line| out.result(&serde_json::json!({ "run": run.id, "text": line }), "")),
+            false => out.raw(&log.text),
+        }?;
+        out.flush()?;
+        from = log.next;
+        let is_last = log.complete || !follow;
+        run = client.get(&format!("runs/{}?waitMs={}", run.id, if is_last { 0 } else { 200 }))?;
+        if is_last {
+            let why = run.report.error.map(|error| format!(": {error}")).unwrap_or_default();
+            note(format_args!("run {} of {}: {}{why}", run.id, run.pipeline, word(&run.state)));
+            return Ok(());
+        }
+    }
+}
+
+fn find_run(client: &Client, name: &Name) -> Result<Run> {
+    let by_id = name.as_str().parse::<RunId>().ok().map(|id| client.get(&format!("runs/{id}")));
+    let no_such_run = match by_id {
+        Some(Err(error)) if error.code == Code::NotFound => Some(error),
+        Some(found) => return found,
+        None => None,
+    };
+    let runs = latest(client, Some(name), RUNS_SEARCHED).map_err(|error| no_such_run.unwrap_or(error))?;
+    let run = runs.iter().find(|run| run.started.is_some()).or(runs.first());
+    run.cloned().ok_or_else(|| {
+        Error::not_found(format!("{name} hasn't run yet")).remedy(format!("`tidemill sync {name}` starts it"))
+    })
+}

@@ -1,0 +1,94 @@
+//! What each command does.
+
+mod control;
+mod documents;
+mod foreground;
+mod history;
+mod init;
+mod next;
+mod secrets;
+mod serve;
+
+use clap::CommandFactory;
+use serde_json::json;
+use tidemill_app::{App, Home};
+use tidemill_model::{Error, Result};
+
+use crate::cli::{Cli, Command, Global, Secret};
+use crate::client::{Client, Intent};
+use crate::output::{Output, note};
+
+pub fn run(command: Command, global: &Global, out: &mut Output) -> Result<()> {
+    let mut on_store = |intent, command: &dyn Fn(&Client, &mut Output) -> Result<()>| {
+        let client = Client::new(global, intent)?;
+        command(&client, out).and_then(|()| out.flush())?;
+        if !client.has_server() {
+            note(format_args!(
+                "no server is running on {}; nothing runs until `tidemill serve`",
+                global.home.display()
+            ));
+        }
+        Ok(())
+    };
+    match command {
+        Command::Plan(it) => on_store(Intent::Look, &|client, out| documents::plan(client, &it.paths, out)),
+        Command::Apply(it) => on_store(Intent::Store, &|client, out| documents::apply(client, &it.paths, out)),
+        Command::Get { name } => on_store(Intent::Look, &|client, out| documents::get(client, name.as_deref(), out)),
+        Command::Delete { name } => on_store(Intent::Look, &|client, out| documents::delete(client, &name, out)),
+        Command::Sync { pipeline, wait } => {
+            on_store(Intent::Look, &|client, out| control::sync(client, &pipeline.name, wait, out))
+        }
+        Command::Cancel(it) => on_store(Intent::Look, &|client, out| control::cancel(client, &it.name, out)),
+        Command::Pause { pipeline, until, reason } => on_store(Intent::Look, &|client, out| {
+            control::pause(client, &pipeline.name, until.as_deref(), reason.as_deref(), out)
+        }),
+        Command::Resume(it) => on_store(Intent::Look, &|client, out| control::resume(client, &it.name, out)),
+        Command::Status => on_store(Intent::Look, &history::status),
+        Command::Runs { name, limit } => {
+            on_store(Intent::Look, &|client, out| history::runs(client, name.as_ref(), limit, out))
+        }
+        Command::Logs { run, follow } => {
+            on_store(Intent::Look, &|client, out| history::logs(client, &run, follow, out))
+        }
+        Command::Secret(Secret::Set { name }) => {
+            on_store(Intent::Store, &|client, out| secrets::set(client, &name, out))
+        }
+        Command::Secret(Secret::List) => on_store(Intent::Look, &secrets::list),
+        Command::Secret(Secret::Delete { name }) => {
+            on_store(Intent::Look, &|client, out| secrets::delete(client, &name, out))
+        }
+        Command::Next(options) => next::next(global, &options, out),
+        Command::Serve(options) => serve::serve(here(global)?, &options, out),
+        Command::Copy(options) => here(global).and_then(|_| foreground::copy(*options, out)),
+        Command::Run { documents, name } => foreground::run(here(global)?, &documents.paths, name.as_ref(), out),
+        Command::Backup { file } => backup(here(global)?, &file, out),
+        Command::Init => init::init(out),
+        Command::Schema => {
+            out.result(&tidemill_spec::schema(), serde_json::to_string_pretty(&tidemill_spec::schema())?)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tidemill", &mut script);
+            out.raw(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+fn here(global: &Global) -> Result<&Global> {
+    match global.url {
+        Some(_) => Err(Error::invalid("this command works on this machine only").remedy("leave out --url")),
+        None => Ok(global),
+    }
+}
+
+fn backup(global: &Global, file: &std::path::Path, out: &mut Output) -> Result<()> {
+    let home = Home::at(&global.home);
+    if !home.is_in_use()? {
+        return Err(Error::not_found(format!("{} holds no store", global.home.display())).remedy("check --home"));
+    }
+    App::open(home, crate::connectors::runner())?.backup(file)?;
+    out.result(&json!({ "file": file.to_string_lossy() }), format_args!("wrote {}", file.display()))?;
+    out.flush()?;
+    note("credentials in it are encrypted; keep the home's `key` file, or TIDEMILL_KEY, somewhere else");
+    Ok(())
+}

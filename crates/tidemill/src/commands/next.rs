@@ -1,0 +1,46 @@
+//! `next`.
+
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use tidemill_app::DueTime;
+use tidemill_model::{Duration, Error, Result, Rule};
+
+use crate::cli::{Global, Next};
+use crate::client::{Client, Intent};
+use crate::output::Output;
+
+pub fn next(global: &Global, options: &Next, out: &mut Output) -> Result<()> {
+    let Next { name, cron, every, timezone, from, count } = options;
+    let after = |zone| {
+        from.as_ref().map_or(Ok(Timestamp::now()), |from| moment(from, zone).map_err(|error| error.at("--from")))
+    };
+    let times: Vec<DueTime> = match name {
+        Some(name) => {
+            let path = format!("pipelines/{name}/next?after={}&count={count}", after(&TimeZone::UTC)?);
+            Client::new(global, Intent::Look)?.get(&path)?
+        }
+        None => {
+            let every = every.as_ref().map(|every| every.parse().map(Duration)).transpose();
+            let every = every.map_err(|refusal| Error::from(refusal).at("--every"))?;
+            let rule = Rule { cron: cron.clone(), every, timezone: timezone.clone(), ..Rule::default() };
+            let cadence =
+                rule.cadence().map_err(|(field, error)| error.at(format_args!("--{}", field.unwrap_or_default())))?;
+            let zone = timezone.as_deref().map_or(Ok(cadence.zone()), tidemill_calendar::zone)?;
+            let after = after(&zone)?;
+            cadence.series(after, after).take(*count as usize).map(|time| DueTime::new(time, &zone)).collect()
+        }
+    };
+    out.table(&times, (["UTC", "LOCAL", "DAY"], "it is never due"), |due| {
+        let day = due.local.parse::<DateTime>().map(|local| local.strftime("%a").to_string());
+        [due.time.to_string(), due.local.clone(), day.unwrap_or_default()]
+    })
+}
+
+/// A time with an offset, or a date or a date and time in `zone`.
+pub fn moment(text: &str, zone: &TimeZone) -> Result<Timestamp> {
+    let local = || zone.to_timestamp(text.parse::<DateTime>()?);
+    text.parse().or_else(|_| local()).map_err(|_: jiff::Error| {
+        Error::invalid(format!("{text:?} isn't a time")).remedy("write it like 2027-03-28T06:00:00Z, or 2027-03-28")
+    })
+}

@@ -1,0 +1,66 @@
+//! `serve`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use tidemill_app::{App, Home};
+use tidemill_model::{Error, Result};
+use tidemill_runner::Runner;
+use tokio::net::TcpListener;
+
+use crate::cli::{Global, Serve};
+use crate::output::Output;
+use crate::signals::Signals;
+
+/// Threads for requests, beside the one that each sync holds.
+const REQUEST_THREADS: usize = 256;
+/// How long answers that are under way get once the last run has ended.
+const LAST_ANSWERS: Duration = Duration::from_secs(1);
+
+pub fn serve(global: &Global, options: &Serve, out: &mut Output) -> Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    let home = Home::at(&global.home);
+    home.refuse_if_served()?;
+    let files = crate::files::read(&options.paths)?;
+    let threads = options.slots.get().saturating_add(REQUEST_THREADS).min(1 << 20);
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().max_blocking_threads(threads).build()?;
+    let listener = runtime.block_on(TcpListener::bind(options.listen)).map_err(|error| {
+        Error::precondition(format!("can't listen on {}: {error}", options.listen)).remedy("choose another --listen")
+    })?;
+    let app = App::open(home.clone(), crate::connectors::runner())?;
+    if !options.paths.is_empty() {
+        let applied = app.workspace(global.workspace.clone(), "local").apply(&files)?;
+        super::documents::report(&applied, out).and_then(|()| out.flush())?;
+    }
+    drop(files);
+    Runner::allow_many_files();
+    let served = runtime.block_on(until_stopped(app, &home, listener, options.slots.get()));
+    runtime.shutdown_background();
+    served
+}
+
+async fn until_stopped(app: Arc<App>, home: &Home, listener: TcpListener, slots: usize) -> Result<()> {
+    let (address, token, mut signals) = (listener.local_addr()?, home.token()?, Signals::catch()?);
+    let mut writer = app.serve(slots, address)?;
+    let (close, closed) = tokio::sync::oneshot::channel::<()>();
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let api = axum::serve(listener, tidemill_server::router(app, token));
+    let api = tokio::spawn(api.with_graceful_shutdown(async { _ = closed.await }).into_future());
+    tracing::info!("ready at http://{address}; the API's token is in {}", home.dir().join("token").display());
+    if !address.ip().is_loopback() {
+        tracing::warn!("other machines can reach the API, and it is plain HTTP; put a TLS proxy in front of it");
+    }
+    let ended = loop {
+        tokio::select! {
+            ended = writer.ended() => break ended,
+            () = signals.next() => {
+                tracing::info!("shutting down; another signal stops all runs at once");
+                writer.shut_down();
+            }
+        }
+    };
+    drop(close);
+    _ = tokio::time::timeout(LAST_ANSWERS, api).await;
+    ended
+}

@@ -1,0 +1,34 @@
+//! The connectors that this binary has.
+
+use std::sync::Arc;
+
+use tidemill_files::{FileDestination, FileSource};
+use tidemill_model::{Location, Result};
+use tidemill_postgres::{PostgresDestination, PostgresSource};
+use tidemill_runner::Runner;
+use tidemill_sqlite::{SqliteDestination, SqliteSource};
+use tidemill_sync::{Address, Connectors, Destination, Source};
+
+pub fn runner() -> Runner {
+    Runner::new(Arc::new(BuiltIn))
+}
+
+struct BuiltIn;
+
+impl Connectors for BuiltIn {
+    fn source(&self, address: &Address) -> Result<Box<dyn Source>> {
+        Ok(match address.location {
+            Location::Postgres(_) => Box::new(PostgresSource::new(address)?),
+            Location::Sqlite(_) => Box::new(SqliteSource::new(address)?),
+            Location::Files(_) | Location::StandardOutput => Box::new(FileSource::new(address)?),
+        })
+    }
+
+    fn destination(&self, address: &Address) -> Result<Box<dyn Destination>> {
+        Ok(match address.location {
+            Location::Postgres(_) => Box::new(PostgresDestination::new(address)?),
+            Location::Sqlite(_) => Box::new(SqliteDestination::new(address)?),
+            Location::Files(_) | Location::StandardOutput => Box::new(FileDestination::new(address)?),
+        })
+    }
+}
