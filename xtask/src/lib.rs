@@ -1,1 +1,19 @@
+//! Throwaway servers for tests and benchmarks.
 
+mod install;
+mod postgres;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+pub use install::Programs;
+pub use postgres::Postgres;
+
+/// Runs a command to its end, and returns its standard output.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("can't start {program}"))?;
+    ensure!(output.status.success(), "{program}: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}

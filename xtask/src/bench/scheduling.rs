@@ -1,0 +1,148 @@
+//! How late runs start when many are due at once, beside APScheduler; and what many pipelines cost.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use xtask::output;
+
+use super::{Options, median};
+
+pub const JOBS: [&str; 2] = ["burst", "fleet"];
+
+const FLEET: usize = 10_000;
+
+pub fn run(tidemill: &Path, options: &Options) -> Result<()> {
+    for job in options.chosen(JOBS) {
+        if job == "burst" { bursts(tidemill, options) } else { fleet(tidemill, options) }?;
+    }
+    Ok(())
+}
+
+struct Server<'a> {
+    tidemill: &'a Path,
+    folder: tempfile::TempDir,
+    process: Child,
+}
+
+impl<'a> Server<'a> {
+    fn start(tidemill: &'a Path) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let mut serve = Command::new(tidemill);
+        serve.args(["serve", "--home=home", "--listen=127.0.0.1:0", "--slots=10000"]).current_dir(&folder);
+        let process = serve.stdout(Stdio::null()).stderr(std::fs::File::create(folder.path().join("log"))?).spawn()?;
+        let (server, started) = (Self { tidemill, folder, process }, Instant::now());
+        while !std::fs::read_to_string(server.folder.path().join("log"))?.contains("ready at") {
+            ensure!(started.elapsed() < Duration::from_secs(30), "the server didn't start");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        Ok(server)
+    }
+
+    /// Milliseconds that a command takes.
+    fn time(&self, arguments: &[&str]) -> Result<f64> {
+        let started = Instant::now();
+        output(Command::new(self.tidemill).arg("--home=home").args(arguments).current_dir(&self.folder))?;
+        Ok(started.elapsed().as_secs_f64() * 1e3)
+    }
+
+    fn apply(&self, pipelines: usize, schedule: &str) -> Result<f64> {
+        let pipeline = |number| {
+            format!(
+                "---\napiVersion: tidemill/v1\nkind: Pipeline\nmetadata: {{ name: p{number} }}\n\
+                 spec:\n  schedule: {schedule}\n  command: [/bin/true]\n"
+            )
+        };
+        std::fs::write(self.folder.path().join("many.yaml"), (0..pipelines).map(pipeline).collect::<String>())?;
+        self.time(&["apply", "-f", "many.yaml"])
+    }
+
+    fn proc_file(&self, name: &str) -> Result<String> {
+        Ok(std::fs::read_to_string(format!("/proc/{}/{name}", self.process.id()))?)
+    }
+}
+
+impl Drop for Server<'_> {
+    fn drop(&mut self) {
+        _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+fn bursts(tidemill: &Path, options: &Options) -> Result<()> {
+    let (folder, runs) = (tempfile::tempdir()?, options.runs.get());
+    let python = python_with_apscheduler(folder.path())?;
+    println!("| due at once | all starts committed | APScheduler | ratio | all commands ended |");
+    println!("| --- | --- | --- | --- | --- |");
+    for count in [1, 100, 1000, FLEET] {
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        for _ in 0..runs {
+            ours.push(burst(tidemill, count)?);
+            let script = crate::root().join("xtask/peers/apscheduler_delay.py");
+            theirs.push(output(Command::new(&python).arg(script).arg(count.to_string()))?.trim().parse::<f64>()?);
+        }
+        let (delay, ended, peer) =
+            (median(ours.iter().map(|it| it.0)), median(ours.iter().map(|it| it.1)), median(theirs));
+        println!("| {count} | {delay:.1} ms | {peer:.1} ms | {:.2} | {ended:.0} ms |", delay / peer);
+    }
+    println!();
+    Ok(())
+}
+
+fn python_with_apscheduler(folder: &Path) -> Result<PathBuf> {
+    output(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
+    output(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "apscheduler==3.11.*"]))?;
+    Ok(folder.join("bin/python"))
+}
+
+/// Milliseconds from the due time until another process can read every start in the store, and until the last end.
+fn burst(tidemill: &Path, count: usize) -> Result<(f64, f64)> {
+    let server = Server::start(tidemill)?;
+    // A Unix time's only multiple for decades to come is itself.
+    let due = Timestamp::from_second(Timestamp::now().as_second() + 3)?;
+    server.apply(count, &format!("{{ every: {}s }}", due.as_second()))?;
+    let store = rusqlite::Connection::open(server.folder.path().join("home/state.db"))?;
+    let number = |sql: &str| store.query_row(sql, (), |row| row.get::<_, i64>(0));
+    let until = |sql: &str, pause| {
+        while number(sql)? < count as i64 {
+            ensure!(Timestamp::now().duration_since(due).as_secs() < 120, "runs are missing");
+            std::thread::sleep(pause);
+        }
+        Ok(Timestamp::now().duration_since(due).as_secs_f64() * 1e3)
+    };
+    std::thread::sleep(due.duration_since(Timestamp::now()).try_into().context("the apply took too long")?);
+    let started = until("SELECT coalesce(max(id), 0) FROM runs", Duration::from_micros(300))?;
+    until("SELECT count(*) FROM runs WHERE finished IS NOT NULL", Duration::from_millis(100))?;
+    let succeeded = "SELECT count(DISTINCT pipeline) FROM runs WHERE body ->> 'state' = 'succeeded'";
+    ensure!([number(succeeded)?, number("SELECT count(*) FROM runs")?] == [count as i64; 2], "runs failed or doubled");
+    Ok((started, (number("SELECT max(finished) FROM runs")? - due.as_microsecond()) as f64 / 1e3))
+}
+
+fn fleet(tidemill: &Path, options: &Options) -> Result<()> {
+    const IDLE: Duration = Duration::from_secs(20);
+    let server = Server::start(tidemill)?;
+    println!("| with {FLEET} pipelines | |\n| --- | --- |");
+    println!("| `apply` of all | {:.0} ms |", server.apply(FLEET, "{ cron: 0 3 29 2 *, timezone: Europe/Berlin }")?);
+    server.time(&["init"])?;
+    server.time(&["apply", "-f", "shop.yaml"])?;
+    server.time(&["pause", "shop"])?;
+    let ticks = || -> Result<f64> {
+        server.proc_file("stat")?.split(' ').skip(13).take(2).map(|it| Ok(it.parse::<f64>()?)).sum()
+    };
+    std::thread::sleep(Duration::from_secs(2));
+    let before = ticks()?;
+    std::thread::sleep(IDLE);
+    let status = server.proc_file("status")?;
+    let resident =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    // A tick is a hundredth of a second, so ticks a second are percent.
+    let percent = (ticks()? - before) / IDLE.as_secs_f64();
+    println!("| idle | {:.0} MiB, {percent:.2}% of a core |", resident.context("no VmRSS")? / 1024.0);
+    server.time(&["resume", "shop"])?;
+    for command in ["sync shop --wait", "status", "get", "get p5000", "runs"] {
+        let turns = (0..options.runs.get()).map(|_| server.time(&command.split(' ').collect::<Vec<_>>()));
+        println!("| `{command}` | {:.0} ms |", median(turns.collect::<Result<Vec<_>>>()?));
+    }
+    Ok(())
+}
