@@ -24,7 +24,7 @@ impl Fields {
             minutes: bits(0..60, |minute| pattern.minute_match(minute))?,
             hours: bits(0..24, |hour| pattern.hour_match(hour))?,
             months: bits(1..13, |month| pattern.month_match(month))?,
-            days: days(&pattern)?,
+            days: days(&pattern, text)?,
         })
     }
 
@@ -80,13 +80,15 @@ impl Fields {
     }
 }
 
-fn days(pattern: &CronPattern) -> Result<[[u32; 7]; 4], CronError> {
+fn days(pattern: &CronPattern, text: &str) -> Result<[[u32; 7]; 4], CronError> {
+    // Asking about each day is most of the cost of parsing, and most expressions name no weekday.
+    let ignores_weekdays = text.ends_with(" *") && !text.contains(['W', 'w']);
     let mut days = [[0; 7]; 4];
     for (length, (year, month)) in (28..).zip(MONTH_OF_LENGTH) {
-        for first_weekday in 0..7 {
+        for first_weekday in 0..if ignores_weekdays { 1 } else { 7 } {
             let weekday = |day| Weekday::from_days_from_sunday((first_weekday + day - 1) % 7);
             let matching = bits(1..length + 1, |day| pattern.day_match(year, month, day, weekday(day)))?;
-            days[length as usize - 28][first_weekday as usize] = matching as u32;
+            days[length as usize - 28][first_weekday as usize..].fill(matching as u32);
         }
     }
     Ok(days)

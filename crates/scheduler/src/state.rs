@@ -140,15 +140,19 @@ impl State {
         self.active(id).filter(|run| run.state == state).map(|run| run.id).collect()
     }
 
-    /// Queues for a slot those waiting runs of a pipeline that no other run holds up.
+    /// Queues for a slot those waiting runs of a pipeline that no other run holds up, and only those.
     pub(crate) fn promote(&mut self, id: &PipelineId) {
         let Some(pipeline) = self.pipeline(id) else { return };
-        let under_way = |run: &&Run| run.state == RunState::Running || self.ready.contains(&rank(run));
-        let blocked = self.active(id).filter(|run| !under_way(run));
-        let first = blocked.clone().map(rank).min().filter(|_| !self.active(id).any(|run| under_way(&run)));
-        let free: Vec<_> =
-            blocked.filter(|run| pipeline.allows_overlap(run) || Some(rank(run)) == first).map(rank).collect();
-        self.newly_ready.extend(free.iter().map(|(.., run)| run));
-        self.ready.extend(free);
+        let waiting = self.active(id).filter(|run| run.state == RunState::Waiting);
+        let is_running = self.active(id).any(|run| run.state == RunState::Running);
+        let first = waiting.clone().map(rank).min().filter(|_| !is_running);
+        let is_free = |run: &Run| pipeline.allows_overlap(run) || Some(rank(run)) == first;
+        for (rank, is_free) in waiting.map(|run| (rank(run), is_free(run))).collect::<Vec<_>>() {
+            if !is_free {
+                self.ready.remove(&rank);
+            } else if self.ready.insert(rank) {
+                self.newly_ready.push(rank.2);
+            }
+        }
     }
 }

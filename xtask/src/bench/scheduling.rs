@@ -73,18 +73,23 @@ impl Drop for Server<'_> {
 fn bursts(tidemill: &Path, options: &Options) -> Result<()> {
     let (folder, runs) = (tempfile::tempdir()?, options.runs.get());
     let python = python_with_apscheduler(folder.path())?;
-    println!("| due at once | all starts committed | APScheduler | ratio | all commands ended |");
-    println!("| --- | --- | --- | --- | --- |");
+    let peer = |count: usize, store: &str| -> Result<f64> {
+        let script = crate::root().join("xtask/peers/apscheduler_delay.py");
+        Ok(output(Command::new(&python).arg(script).args([&count.to_string(), store]))?.trim().parse()?)
+    };
+    println!("| due at once | tidemill | APScheduler on SQLite | ratio | APScheduler in memory | all commands ended |");
+    println!("| --- | --- | --- | --- | --- | --- |");
     for count in [1, 100, 1000, FLEET] {
-        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-        for _ in 0..runs {
-            ours.push(burst(tidemill, count)?);
-            let script = crate::root().join("xtask/peers/apscheduler_delay.py");
-            theirs.push(output(Command::new(&python).arg(script).arg(count.to_string()))?.trim().parse::<f64>()?);
-        }
-        let (delay, ended, peer) =
-            (median(ours.iter().map(|it| it.0)), median(ours.iter().map(|it| it.1)), median(theirs));
-        println!("| {count} | {delay:.1} ms | {peer:.1} ms | {:.2} | {ended:.0} ms |", delay / peer);
+        let lap = |_| {
+            burst(tidemill, count)
+                .and_then(|(started, ended)| Ok([started, peer(count, "sqlite")?, peer(count, "memory")?, ended]))
+        };
+        let laps = (0..runs).map(lap).collect::<Result<Vec<_>>>()?;
+        let [ours, stored, volatile, ended] = [0, 1, 2, 3].map(|at| median(laps.iter().map(|lap| lap[at])));
+        println!(
+            "| {count} | {ours:.1} ms | {stored:.1} ms | {:.2} | {volatile:.1} ms | {ended:.0} ms |",
+            ours / stored
+        );
     }
     println!();
     Ok(())
@@ -92,7 +97,7 @@ fn bursts(tidemill: &Path, options: &Options) -> Result<()> {
 
 fn python_with_apscheduler(folder: &Path) -> Result<PathBuf> {
     output(Command::new("python3").args(["-m", "venv"]).arg(folder))?;
-    output(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "apscheduler==3.11.*"]))?;
+    output(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "apscheduler[sqlalchemy]==3.11.*"]))?;
     Ok(folder.join("bin/python"))
 }
 

@@ -10,6 +10,7 @@ mod destination;
 mod encode;
 mod errors;
 mod load;
+mod publish;
 mod ranges;
 mod scan;
 mod settings;

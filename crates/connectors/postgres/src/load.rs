@@ -5,11 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use tidemill_model::{Code, Result, WriteMode};
 use tidemill_sync::data::{Batch, Column};
-use tidemill_sync::{Change, FILE_COLUMN, Input, Load, joined, quote};
+use tidemill_sync::{Change, Input, Load, joined, quote};
 
 use crate::connection::{NEUTRAL, Session};
 use crate::encode::{Encoder, HEADER, TRAILER};
-use crate::{literal, name_list, qualified, state, swap};
+use crate::publish::publish;
+use crate::{name_list, qualified, state, swap};
 
 /// The server only reports a bad row when its `COPY` ends, so a long load is several.
 const BYTES_A_COPY: usize = 256 << 20;
@@ -49,7 +50,9 @@ impl<'a> Transaction<'a> {
     pub(crate) fn fill_new(&self, table: &str, columns: &[Column]) -> Result<u64> {
         let definition =
             |column: &Column| format!("{}{}", declaration(column), if column.nullable { "" } else { " NOT NULL" });
-        self.session.execute(&format!("CREATE TABLE {table} ({})", joined(columns, ", ", definition)))?;
+        // With room on its own page, a row's update touches no index.
+        let room = if self.load.mode == WriteMode::Merge { "WITH (fillfactor = 90)" } else { "" };
+        self.session.execute(&format!("CREATE TABLE {table} ({}) {room}", joined(columns, ", ", definition)))?;
         let rows = self.copy(table, ", FREEZE")?;
         self.add_key(table).map(|()| rows)
     }
@@ -61,7 +64,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    fn names(&self) -> String {
+    pub(crate) fn names(&self) -> String {
         joined(self.load.columns, ", ", |column| quote(&column.name))
     }
 
@@ -99,48 +102,11 @@ impl<'a> Transaction<'a> {
         if self.load.mode == WriteMode::Overwrite {
             self.add_key(STAGE)?;
         }
-        let changed = self.publish(STAGE)?;
+        let changed = publish(self, STAGE)?;
         Ok((rows, if self.load.mode == WriteMode::Merge { changed } else { rows }))
     }
 
-    /// Brings the rows of `stage` into the target, in place. Returns how many rows that touched.
-    pub(crate) fn publish(&self, stage: &str) -> Result<u64> {
-        let Self { load, target, .. } = self;
-        self.alter()?;
-        let (names, existing_key) = (self.names(), load.before.table.as_ref().map_or(&[][..], |table| &table.key));
-        let is_keyed_alike = !load.key.is_empty()
-            && existing_key.len() == load.key.len()
-            && load.key.iter().all(|it| existing_key.contains(it));
-        let same_key = joined(load.key, " AND ", |name| format!("t.{0} = s.{0}", quote(name)));
-        let insert = format!("INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage} s");
-        let merge = || {
-            let others =
-                |prefix: &str| joined(load.other_columns(), ", ", |column| format!("{prefix}{}", quote(&column.name)));
-            // Compared as stored, since not every type has an equals, and 1.0 is not 1.00.
-            let (plain, theirs, ours) = (others(""), others("t."), others("s."));
-            let update = format!(
-                "UPDATE {target} t SET ({plain}) = ROW({ours}) FROM {stage} s WHERE {same_key} AND ROW({theirs})::record *<> ROW({ours})::record;"
-            );
-            format!(
-                "{} {insert} WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_key})",
-                if plain.is_empty() { "" } else { &update }
-            )
-        };
-        self.session.execute(&match load.mode {
-            WriteMode::Append => insert.clone(),
-            WriteMode::Merge => merge(),
-            WriteMode::Overwrite if is_keyed_alike => {
-                format!("DELETE FROM {target} t WHERE NOT EXISTS (SELECT FROM {stage} s WHERE {same_key}); {}", merge())
-            }
-            WriteMode::Overwrite => format!("DELETE FROM {target}; {insert}"),
-            WriteMode::Replace => {
-                let files = joined(load.files, ", ", |file| literal(file));
-                format!("DELETE FROM {target} WHERE {FILE_COLUMN} = ANY (ARRAY[{files}]::text[]); {insert}")
-            }
-        })
-    }
-
-    fn alter(&self) -> Result<()> {
+    pub(crate) fn alter(&self) -> Result<()> {
         if self.load.changes.is_empty() {
             return Ok(());
         }

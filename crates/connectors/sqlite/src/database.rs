@@ -71,6 +71,10 @@ fn explain(error: &rusqlite::Error) -> Error {
     let (code, remedy) = match error.sqlite_error_code() {
         Some(ErrorCode::OperationInterrupted) => return Error::cancelled(),
         Some(ErrorCode::DiskFull) => return Error::disk_full(error.to_string()),
+        // A quota or a limit on the size of files.
+        _ if error.sqlite_extended_error_code() == Some(rusqlite::ffi::SQLITE_IOERR_WRITE) => {
+            return Error::disk_full(error.to_string());
+        }
         Some(ErrorCode::SystemIoFailure) => (Code::Unknown, "check the disk, and that it has free space"),
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
             (Code::Aborted, "end the transaction that another program holds on it")

@@ -81,7 +81,8 @@ impl Codec for Csv {
             guesses.extend(sheet.names.into_iter().zip(own));
         }
         if names.is_empty() {
-            return Err(Error::invalid("the file is empty, and has not even a header").remedy("check what wrote it"));
+            let error = Error::invalid("the file is empty, and has not even a header").remedy("check what wrote it");
+            return Err(error).at(paths.first().map_or(Path::new(""), PathBuf::as_path));
         }
         Ok(names.iter().map(|name| Column { guessed: true, ..Column::new(name, guesses[name].kind()) }).collect())
     }

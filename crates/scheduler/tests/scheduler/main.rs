@@ -1,0 +1,5 @@
+//! The scheduler on a made-up clock: single cases, and random histories held to invariants.
+
+mod cases;
+mod simulation;
+mod world;

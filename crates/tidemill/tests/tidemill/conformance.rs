@@ -1,0 +1,209 @@
+//! What must hold between every source and every destination. From PostgreSQL to PostgreSQL, a full refresh takes the
+//! native route and a sync with a cursor takes Arrow's.
+
+use std::time::{Duration, Instant};
+
+use crate::places::Place;
+use crate::support::{Folder, PROGRAM, Process, assert_has};
+
+const KEYED: &str = "CREATE TABLE t (id bigint PRIMARY KEY, name text, changed bigint); \
+                     INSERT INTO t VALUES (1, 'é', 10), (2, '', 20), (3, NULL, 20)";
+const KEYLESS: &str =
+    "CREATE TABLE t (name text, changed bigint); INSERT INTO t VALUES ('a', 10), ('a', 10), ('b', NULL)";
+
+struct Pair {
+    folder: Folder,
+    source: Place,
+    destination: Place,
+}
+
+impl Pair {
+    fn arguments<'a>(&'a self, options: &[&'a str]) -> Vec<&'a str> {
+        self.destination.copy_from(self.source.url(), options)
+    }
+
+    fn change(&self, sql: &str) {
+        self.source.execute(&self.folder, sql);
+    }
+
+    fn rows(&self) -> Vec<String> {
+        self.destination.rows(&self.folder)
+    }
+
+    /// Syncs, and expects the destination to hold what the source does. Returns how many rows were written.
+    #[track_caller]
+    fn mirror(&self, options: &[&str]) -> u64 {
+        let written = self.folder.json(&self.arguments(options))[0]["rows"].as_u64().unwrap();
+        assert!(
+            self.rows() == self.source.rows(&self.folder),
+            "{:?}: {:.500?}",
+            self.arguments(options),
+            self.rows().join(" ")
+        );
+        written
+    }
+}
+
+fn pairs(setup: &str) -> impl Iterator<Item = Pair> {
+    (0..2).flat_map(move |kind| {
+        Place::destinations().map(move |destination| {
+            let (folder, source) = (Folder::new(), Place::databases("from.db").into_iter().nth(kind).unwrap());
+            source.execute(&folder, setup);
+            Pair { folder, source, destination }
+        })
+    })
+}
+
+#[test]
+fn a_full_refresh_mirrors_the_source_down_to_no_rows() {
+    for pair in pairs(KEYED) {
+        assert_eq!(pair.mirror(&[]), 3);
+        pair.change(
+            "DELETE FROM t WHERE id = 1; UPDATE t SET name = 'x' WHERE id = 2; INSERT INTO t VALUES (4, 'y', 1)",
+        );
+        assert_eq!(pair.mirror(&[]), 3);
+        pair.change("DELETE FROM t");
+        assert_eq!(pair.mirror(&[]), 0);
+    }
+}
+
+#[test]
+fn a_merge_takes_updates_ties_and_null_cursors_and_then_nothing() {
+    for pair in pairs(KEYED) {
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 3);
+        pair.change(
+            "UPDATE t SET name = 'x', changed = 30 WHERE id = 1; INSERT INTO t VALUES (4, 'tie', 20), (5, 'y', NULL)",
+        );
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 3);
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 0);
+    }
+}
+
+#[test]
+fn with_no_key_equal_rows_are_neither_lost_nor_doubled() {
+    for pair in pairs(KEYLESS) {
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 3);
+        pair.change("INSERT INTO t VALUES ('a', 10), ('b', NULL), ('c', 5000)");
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 3);
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 0);
+    }
+}
+
+#[test]
+fn each_append_adds_all_rows() {
+    for pair in pairs(KEYED) {
+        (0..2).for_each(|_| _ = pair.folder.ok(&pair.arguments(&["--write=append"])));
+        assert_eq!(pair.rows(), ["1|é|10", "1|é|10", "2||20", "2||20", "3|∅|20", "3|∅|20"]);
+    }
+}
+
+#[test]
+fn of_rows_with_one_key_the_highest_cursor_wins_and_a_null_key_fails_the_stream() {
+    for pair in
+        pairs("CREATE TABLE t (name text, changed bigint); INSERT INTO t VALUES ('a', 3), ('a', 9), ('a', 5), ('b', 1)")
+    {
+        let merge = pair.arguments(&["--cursor=changed", "--key=name"]);
+        pair.folder.ok(&merge);
+        pair.change("INSERT INTO t VALUES ('c', 10), (NULL, 10)");
+        assert_has(&pair.folder.fails(&merge), &["NULL", "\"name\"", "help:"]);
+        assert_eq!(pair.rows(), ["a|9", "b|1"]);
+    }
+}
+
+#[test]
+fn a_table_that_has_vanished_is_loaded_again_in_full() {
+    for pair in pairs(KEYED) {
+        pair.change("INSERT INTO t VALUES (9, 'far ahead', 99999)");
+        pair.mirror(&["--cursor=changed"]);
+        pair.destination.remove_table(&pair.folder);
+        assert_eq!(pair.mirror(&["--cursor=changed"]), 4);
+    }
+}
+
+#[test]
+fn another_cursor_makes_a_merge_start_over_and_an_append_fail() {
+    for pair in pairs(KEYED) {
+        pair.change("INSERT INTO t VALUES (9, 'far ahead', 99999)");
+        pair.mirror(&["--cursor=changed"]);
+        pair.change("UPDATE t SET name = 'unnoticed' WHERE id = 1");
+        pair.mirror(&["--cursor=id"]);
+        assert_has(&pair.folder.fails(&pair.arguments(&["--cursor=changed", "--write=append"])), &["re-sync"]);
+    }
+}
+
+#[test]
+fn a_new_column_is_filled_in_for_older_rows() {
+    for pair in pairs(KEYED) {
+        pair.change("INSERT INTO t VALUES (9, 'far ahead', 99999)");
+        pair.mirror(&["--cursor=changed"]);
+        pair.change("ALTER TABLE t ADD COLUMN more text DEFAULT 'm'");
+        pair.mirror(&["--cursor=changed"]);
+    }
+}
+
+#[test]
+fn another_writers_table_is_overwritten_only_on_request() {
+    for pair in pairs(KEYED) {
+        pair.mirror(&[]);
+        pair.change("CREATE TABLE other AS SELECT * FROM t WHERE id = 1");
+        assert_has(&pair.folder.fails(&pair.arguments(&["--stream=other", "--table=t"])), &["--write overwrite"]);
+        assert_eq!(pair.rows().len(), 3);
+        pair.folder.ok(&pair.arguments(&["--stream=other", "--table=t", "--write=overwrite"]));
+        assert_eq!(pair.rows(), ["1|é|10"]);
+    }
+}
+
+#[test]
+fn a_stream_that_fails_stops_no_other() {
+    for pair in pairs(KEYED).filter(|pair| !matches!(pair.destination, Place::Files(_, None))) {
+        let error = pair.folder.fails(&pair.arguments(&["--stream=absent", "--stream=t", "--stream=none_*"]));
+        assert_has(&error, &["not_found", "2 of 3 streams failed", "absent", "none_*"]);
+        assert_eq!(pair.rows().len(), 3);
+    }
+}
+
+#[test]
+fn every_destination_is_a_source_too() {
+    for pair in pairs(KEYED).take(6) {
+        pair.mirror(&[]);
+        let (back, written) = (Place::Sqlite("back.db"), pair.destination.url());
+        pair.folder.ok(&back.copy_from(written, &["--table=t"]));
+        assert_eq!(back.rows(&pair.folder), pair.rows());
+        let onto_itself = pair.destination.copy_from(written, &["--table=t", "--write=overwrite"]);
+        assert_has(&pair.folder.fails(&onto_itself), &["onto itself"]);
+    }
+}
+
+const MORE_ROWS: &str = "INSERT INTO t WITH RECURSIVE n (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM n WHERE n < 3000) \
+                         SELECT 'same', (SELECT max(changed) FROM t) + n / 3 FROM n";
+
+#[test]
+fn a_kill_at_any_moment_loses_and_doubles_nothing() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for pair in pairs(KEYLESS) {
+        let start = || Process(pair.folder.command(PROGRAM, &pair.arguments(&["--cursor=changed"])).spawn().unwrap());
+        let mut usual = Duration::ZERO;
+        for round in 0..5 {
+            pair.change(MORE_ROWS);
+            let (mut process, started) = (start(), Instant::now());
+            match round {
+                0 => usual = process.0.wait().map(|_| started.elapsed()).unwrap(),
+                _ => std::thread::sleep(usual.mul_f64(0.3 + random.f64())),
+            }
+        }
+        pair.mirror(&["--cursor=changed"]);
+    }
+}
+
+#[test]
+fn of_writers_that_race_only_one_wins_each_row() {
+    for pair in pairs(KEYLESS) {
+        for _ in 0..2 {
+            pair.change(MORE_ROWS);
+            std::thread::scope(|scope| {
+                (0..3).for_each(|_| _ = scope.spawn(|| pair.folder.ok(&pair.arguments(&["--cursor=changed"]))))
+            });
+            assert_eq!(pair.mirror(&["--cursor=changed"]), 0);
+        }
+    }
+}

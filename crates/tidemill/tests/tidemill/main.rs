@@ -1,0 +1,14 @@
+//! The built program, used as people use it, against real servers on loopback.
+
+#![expect(clippy::unwrap_used, reason = "helpers of tests fail as tests do")]
+
+mod conformance;
+mod documents;
+mod files;
+mod manual;
+mod places;
+mod postgres;
+mod secrets;
+mod server;
+mod support;
+mod types;

@@ -1,0 +1,213 @@
+//! What is particular to PostgreSQL: transactions, dependent objects, privileges and connections.
+
+use std::net::TcpListener;
+
+use crate::support::{Database, Folder, POSTGRES, PROGRAM, Process, assert_has, document, eventually, sync_documents};
+
+const TABLE: &str = "CREATE TABLE t (id integer PRIMARY KEY, at timestamptz); INSERT INTO t VALUES (1, '2020-01-01Z');";
+const IDS: &str = "SELECT string_agg(id::text, ',' ORDER BY id) FROM t";
+
+fn ends() -> (Folder, Database, Database) {
+    (Folder::new(), Database::with(TABLE), Database::with(""))
+}
+
+#[test]
+fn a_transaction_that_commits_late_loses_no_row_and_is_not_waited_for() {
+    let (folder, source, destination) = ends();
+    let sync = || folder.ok(&["copy", &source.url, &destination.url, "--cursor=at"]);
+    sync();
+    let late = source.session("BEGIN; INSERT INTO t VALUES (2, '2020-02-01Z')");
+    source.sql("INSERT INTO t VALUES (3, '2020-03-01Z'), (4, '2999-01-01Z')");
+    (0..2).for_each(|_| _ = sync());
+    assert_eq!(destination.sql(IDS), "1,3,4");
+    late.end("");
+    source.sql("INSERT INTO t VALUES (5, now())");
+    sync();
+    assert_eq!(destination.sql(IDS), "1,2,3,4,5");
+}
+
+#[test]
+fn a_reader_with_an_older_snapshot_sees_the_old_rows_or_the_new() {
+    for earlier in ["SELECT 1", "TABLE t"] {
+        let (folder, source, destination) = ends();
+        folder.ok(&["copy", &source.url, &destination.url]);
+        let reader = destination.session(&format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {earlier}"));
+        source.sql("UPDATE t SET id = 2");
+        folder.ok(&["copy", &source.url, &destination.url]);
+        assert!(["1", "2"].contains(&reader.end(IDS).as_str()));
+        assert_eq!(destination.sql(IDS), "2");
+    }
+}
+
+#[test]
+fn what_people_build_on_a_table_survives_a_refresh() {
+    for (built, question, answer) in [
+        ("CREATE VIEW v AS TABLE t", "SELECT id FROM v", "2"),
+        ("GRANT SELECT ON t TO PUBLIC", "SELECT has_table_privilege('public', 't', 'SELECT')", "t"),
+        (
+            "CREATE INDEX mine ON t (at)",
+            "SELECT indrelid::regclass FROM pg_index WHERE indexrelid = 'mine'::regclass",
+            "t",
+        ),
+        ("COMMENT ON COLUMN t.at IS 'kept'", "SELECT col_description('t'::regclass, 2)", "kept"),
+        ("ALTER TABLE t OWNER TO pg_monitor", "SELECT tableowner FROM pg_tables WHERE tablename = 't'", "pg_monitor"),
+    ] {
+        let (folder, source, destination) = ends();
+        folder.ok(&["copy", &source.url, &destination.url]);
+        destination.sql(built);
+        source.sql("UPDATE t SET id = 2");
+        folder.ok(&["copy", &source.url, &destination.url]);
+        assert_eq!((destination.sql(question), destination.sql(IDS)), (answer.into(), "2".into()), "{built}");
+    }
+}
+
+#[test]
+fn a_merge_works_on_a_table_with_rules_and_columns_of_its_own() {
+    for extra in ["", "CREATE RULE noted AS ON DELETE TO t DO ALSO NOTIFY deleted"] {
+        let (folder, source, destination) = ends();
+        destination
+            .sql(&format!("{TABLE} ALTER TABLE t ADD own text NOT NULL DEFAULT 'd'; UPDATE t SET own = 'o'; {extra}"));
+        source.sql("UPDATE t SET at = NULL; INSERT INTO t VALUES (2, NULL)");
+        folder.ok(&["copy", &source.url, &destination.url, "--write=merge"]);
+        assert_eq!(destination.sql("SELECT * FROM t ORDER BY id"), "1|∅|o\n2|∅|d");
+    }
+}
+
+#[test]
+fn a_refresh_that_fails_halfway_leaves_the_old_rows() {
+    let (folder, source, destination) = ends();
+    let copy = |query| ["copy", &source.url, &destination.url, "--table=t", "--query", query].map(String::from);
+    folder.ok(&copy("SELECT 1 AS id").each_ref().map(String::as_str));
+    let broken = copy("SELECT 1 / (200000 - n) AS id FROM generate_series(1, 200000) n");
+    assert_has(&folder.fails(&broken.each_ref().map(String::as_str)), &["division by zero"]);
+    assert_eq!(destination.sql(IDS), "1");
+}
+
+#[test]
+fn names_stay_as_they_are_and_partitions_are_read_once() {
+    let odd = r#""Sch ema"."Or""der; --""#;
+    let source = Database::with(&format!(
+        r#"CREATE SCHEMA "Sch ema"; CREATE TABLE {odd} ("select" integer PRIMARY KEY, "列 \ '" text) PARTITION BY LIST ("select");
+           CREATE TABLE part PARTITION OF {odd} DEFAULT; INSERT INTO {odd} VALUES (1, 'a')"#
+    ));
+    let (folder, destination) = (Folder::new(), Database::with(""));
+    for options in [&[][..], &[], &["--cursor=select"]] {
+        assert_eq!(folder.json(&[&["copy", &source.url, &destination.url], options].concat()).len(), 1);
+        assert_eq!(destination.sql(&format!(r#"SELECT "select", "列 \ '" FROM {odd}"#)), "1|a");
+    }
+}
+
+#[test]
+fn a_large_table_is_read_in_ranges_of_one_snapshot_within_the_connection_limit() {
+    let source = Database::with(
+        "CREATE TABLE t WITH (fillfactor = 10) AS SELECT n AS id, repeat('x', 500) AS wide FROM generate_series(1, 7000) n",
+    );
+    let folder = Folder::new();
+    source.sql("CREATE ROLE limited LOGIN PASSWORD 'p' CONNECTION LIMIT 1; GRANT SELECT ON t TO limited");
+    for url in [source.url.clone(), source.url.replace("postgres@", "limited:p@")] {
+        folder.ok(&["copy", &url, "t.csv", "--write=overwrite"]);
+        let mut ids: Vec<u32> =
+            folder.read("t.csv").lines().skip(1).map(|line| line.split(',').next().unwrap().parse().unwrap()).collect();
+        ids.sort_unstable();
+        assert!(ids == (1..=7000).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn rows_hidden_by_row_security_fail_the_stream_unless_it_accepts_that() {
+    let (folder, source, destination) = ends();
+    source.sql(
+        "CREATE ROLE narrow LOGIN PASSWORD 'p'; GRANT SELECT ON t TO narrow; INSERT INTO t VALUES (2, NULL);
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY only_two ON t USING (id = 2)",
+    );
+    let url = source.url.replace("postgres@", "narrow:p@");
+    assert_has(&folder.fails(&["copy", &url, &destination.url]), &["permission_denied", "rowSecurity: true"]);
+    folder.write("p.yaml", sync_documents(&url, &destination.url, "{ name: t, rowSecurity: true }", ""));
+    folder.ok(&["run", "-f", "p.yaml"]);
+    assert_eq!(destination.sql(IDS), "2");
+}
+
+#[test]
+fn a_dropped_connection_is_tried_again_within_the_run() {
+    let (folder, source, destination) = ends();
+    let blocker = source.session("BEGIN; LOCK TABLE t");
+    let mut copy = Process(folder.command(PROGRAM, &["copy", &source.url, &destination.url]).spawn().unwrap());
+    let kill = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
+    eventually("the read", || (source.sql(kill) == "t").then_some(()));
+    blocker.end("");
+    assert!(copy.0.wait().unwrap().success());
+    assert_eq!(destination.sql(IDS), "1");
+}
+
+#[test]
+fn a_sync_that_stalls_or_times_out_fails_and_lets_go_of_the_server() {
+    for (limit, message) in [("stallTimeout: 1s", "no progress for 1s"), ("timeout: 1s", "past its timeout")] {
+        let (folder, source, destination) = ends();
+        folder.write(
+            "p.yaml",
+            sync_documents(&source.url, &destination.url, "{ name: q, query: SELECT 1 FROM pg_sleep(600) }", limit),
+        );
+        assert_has(&folder.fails(&["run", "-f", "p.yaml"]), &["deadline_exceeded", message]);
+        let others =
+            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+        eventually("its query to end", || (source.sql(others) == "0").then_some(()));
+    }
+}
+
+#[test]
+fn connection_faults_name_the_cause_and_never_the_password() {
+    let (folder, source, _) = ends();
+    source.sql("CREATE ROLE guarded LOGIN PASSWORD 'right'");
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for (url, expected) in [
+        (source.url.replace("postgres@", "guarded:hunter2@"), "unauthenticated"),
+        (source.url.replace("postgres@", "guarded@"), "asks for a password"),
+        (source.url.replace("postgres@", "postgres:hunter2@") + "_absent", "not_found"),
+        (format!("postgres://app:hunter2@{closed}/shop"), "unavailable"),
+        (source.url.replace("postgres@", "postgres:hunter2@") + "?sslmode=sometimes", "sslmode"),
+    ] {
+        let error = folder.fails(&["copy", &url, "out.db"]);
+        assert_has(&error, &[expected, "help:"]);
+        assert!(!error.contains("hunter2") && !folder.path("out.db").exists(), "{error}");
+    }
+}
+
+#[test]
+fn tls_is_verified_as_the_url_asks() {
+    let (folder, source, _) = ends();
+    let ours = format!("&sslrootcert={}", POSTGRES.certificate().display());
+    let other = xtask::Postgres::start(&[]).unwrap();
+    let theirs = format!("&sslrootcert={}", other.certificate().display());
+    for (host, mode, root, expected) in [
+        ("127.0.0.1", "disable", "", Some("false")),
+        ("127.0.0.1", "prefer", "", Some("true")),
+        ("127.0.0.1", "require", "", Some("true")),
+        ("127.0.0.1", "require", &theirs, None),
+        ("127.0.0.1", "verify-ca", &ours, Some("true")),
+        ("127.0.0.1", "verify-ca", &theirs, None),
+        ("127.0.0.1", "verify-full", &ours, None),
+        ("localhost", "verify-full", &ours, Some("true")),
+        ("localhost", "verify-full", "", None),
+    ] {
+        let url = format!("{}?sslmode={mode}{root}", source.url.replace("127.0.0.1", host));
+        let said =
+            folder.run(&["copy", &url, "-", "--query", "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"]);
+        assert_eq!(said.out.lines().nth(1), expected, "{url}: {}", said.err);
+    }
+}
+
+#[test]
+fn plan_shows_each_stream_and_warns_without_refusing() {
+    let (folder, source, destination) = ends();
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let documents = sync_documents(&source.url, &destination.url, "{ name: t, sync: incremental, cursor: at }", "")
+        + &document("Source", "down", &format!("url: 'postgres://app@{closed}/shop'"))
+        + &document("Pipeline", "q", "source: { ref: down }, destination: { ref: to }");
+    folder.write("p.yaml", documents);
+    let plan = folder.ok(&["plan", "-f", "p.yaml"]);
+    assert_has(
+        &plan,
+        &["incremental, merge, key id, cursor at", "CREATE INDEX", "warning: its streams can't be listed"],
+    );
+    assert_eq!(destination.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");
+}
