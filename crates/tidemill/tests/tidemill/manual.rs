@@ -1,1 +1,202 @@
-//! x
+//! The manual's examples work, and its generated parts are up to date.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use serde_json::Value;
+use wildmatch::WildMatchPattern;
+
+use crate::places::sqlite_rows;
+use crate::support::{Database, Folder, PROGRAM, said};
+
+fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+fn pages() -> impl Iterator<Item = String> {
+    let docs = project("docs").read_dir().unwrap().map(|page| page.unwrap().path());
+    docs.chain([project("README.md")]).map(|page| std::fs::read_to_string(page).unwrap())
+}
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language))
+}
+
+#[test]
+fn documents_apply() {
+    let applied: usize =
+        pages().map(|page| blocks(&page, "yaml").map(|block| Folder::new().apply(block)).count()).sum();
+    assert!(applied >= 3);
+}
+
+/// Types a page's commands into one folder. Returns the first that printed something else.
+fn transcript_fault(page: &str) -> Option<String> {
+    let (folder, mut servers) = (Folder::new(), Vec::new());
+    let path = format!("{}:{}", Path::new(PROGRAM).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    blocks(page, "console").flat_map(|block| block.trim_end().split("\n$ ").skip(1)).find_map(|step| {
+        let (line, expected) = step.split_once('\n').unwrap_or((step, ""));
+        if line == "tidemill serve &" {
+            servers.push(folder.serve());
+            return None;
+        }
+        let said = said(folder.command("sh", &["-c", line]).env("PATH", &path), "");
+        let is_right = WildMatchPattern::<'…', '\0'>::new(expected).matches(said.out.trim_end());
+        (!is_right || said.code != Some(0) && !expected.starts_with("tidemill: "))
+            .then(|| format!("$ {line}\n{}{}", said.out, said.err))
+    })
+}
+
+#[test]
+fn commands_print_what_is_shown() {
+    let minute = || jiff::Timestamp::now().as_second() / 60;
+    for page in pages() {
+        // On the minute the example's own schedule starts a run, which the page does not show.
+        let started = minute();
+        let fault = transcript_fault(&page)
+            .and_then(|fault| if minute() == started { Some(fault) } else { transcript_fault(&page) });
+        assert_eq!(fault, None);
+    }
+}
+
+#[test]
+fn the_example_is_served_as_it_stands() {
+    let folder = Folder::new();
+    folder.ok(&["init"]);
+    assert_eq!(folder.read("shop.yaml"), std::fs::read_to_string(project("examples/shop/shop.yaml")).unwrap());
+    let _server = folder.serve_as(folder.command(PROGRAM, &["serve", "-f", ".", "--listen", "127.0.0.1:0"]));
+    folder.await_state("shop", "succeeded");
+    assert_eq!(sqlite_rows(&folder.path("warehouse.db"), "SELECT postcode FROM customers WHERE id = 2"), ["01067"]);
+}
+
+#[track_caller]
+fn assert_generated(page: &str, text: &str) {
+    let written = std::fs::read_to_string(project(page)).unwrap();
+    let start = written.find("<!-- generated").map(|mark| mark + written[mark..].find('\n').unwrap()).unwrap();
+    let wanted =
+        format!("{}\n{}\n{}", &written[..start], text.trim(), &written[written.find("<!-- end -->").unwrap()..]);
+    if std::env::var_os("TIDEMILL_TEST_UPDATE").is_some() {
+        std::fs::write(project(page), wanted).unwrap();
+    } else {
+        assert!(written == wanted, "{page} is out of date; run `TIDEMILL_TEST_UPDATE=1 cargo xtask test manual`");
+    }
+}
+
+#[test]
+fn the_commands_are_those_of_the_help() {
+    fn section(command: &[&str], text: &mut String) {
+        let help = Folder::new().ok(&[command, &["--help"]].concat());
+        let own = if command.is_empty() { &help } else { help.split("Global options:").next().unwrap() };
+        let own: Vec<_> = own
+            .lines()
+            .filter(|line| !line.contains("--help ") && !line.starts_with("  help "))
+            .map(str::trim_end)
+            .collect();
+        let own = own.join("\n").replace("Options:\n\n", "");
+        let title = if command.is_empty() { "tidemill".into() } else { command.join(" ") };
+        writeln!(text, "## {title}\n\n```text\n{}\n```\n", own.trim_end().trim_end_matches("Options:").trim_end())
+            .unwrap();
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        for name in listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
+            section(&[command, &[name]].concat(), text);
+        }
+    }
+    let mut text = String::new();
+    section(&[], &mut text);
+    assert_generated("docs/commands.md", &text);
+}
+
+const SECTIONS: [(&str, &str); 8] = [
+    ("Metadata", "metadata"),
+    ("Endpoint", "Source and Destination"),
+    ("Pipeline", "Pipeline"),
+    ("Rule", "schedule"),
+    ("PipelineSource", "source"),
+    ("Stream", "stream"),
+    ("PipelineDestination", "destination"),
+    ("Resources", "resources"),
+];
+
+fn type_of(field: &Value, definitions: &Value) -> String {
+    let either = |choices: &[Value], each: &dyn Fn(&Value) -> String| {
+        choices.iter().map(each).filter(|words| !words.is_empty()).collect::<Vec<_>>().join(", ")
+    };
+    if let Some(name) = field["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
+        return match SECTIONS.iter().find(|(section, _)| *section == name) {
+            Some((_, title)) => format!("[{title}](#{title})"),
+            None if ["Name", "Duration", "Credential"].contains(&name) => name.to_lowercase(),
+            None => type_of(&definitions[name], definitions),
+        };
+    }
+    if let Some(choices) = ["allOf", "anyOf", "oneOf"].iter().find_map(|key| field[key].as_array()) {
+        return either(choices, &|choice| type_of(choice, definitions));
+    }
+    if let Some(words) = field["enum"].as_array() {
+        return either(words, &|word| format!("`{}`", word.as_str().unwrap()));
+    }
+    match field["type"].as_str().or(field["type"][0].as_str()).unwrap() {
+        "array" => format!("list of {}", type_of(&field["items"], definitions)),
+        "object" => format!("map of {}", type_of(&field["additionalProperties"], definitions)),
+        "string" => "text".into(),
+        "null" => String::new(),
+        other => other.into(),
+    }
+}
+
+#[test]
+fn the_fields_are_those_of_the_schema() {
+    let (definitions, mut text) = (&Folder::new().json(&["schema"])[0]["definitions"], String::new());
+    for (section, title) in SECTIONS {
+        writeln!(text, "\n### {title}\n\n| field | type | meaning |\n| --- | --- | --- |").unwrap();
+        for (name, field) in definitions[section]["properties"].as_object().unwrap() {
+            let is_required =
+                definitions[section]["required"].as_array().is_some_and(|all| all.contains(&name.as_str().into()));
+            let (required, meaning) =
+                (if is_required { ", required" } else { "" }, field["description"].as_str().unwrap());
+            writeln!(text, "| `{name}` | {}{required} | {meaning} |", type_of(field, definitions)).unwrap();
+        }
+    }
+    assert_generated("docs/documents.md", &text);
+}
+
+#[test]
+fn the_type_table_is_what_a_sync_makes() {
+    let samples = [
+        ("boolean", "t"),
+        ("smallint", "1"),
+        ("integer", "1"),
+        ("bigint", "1"),
+        ("real", "0.1"),
+        ("double precision", "1e100"),
+        ("numeric(12,2)", "1.5"),
+        ("numeric", "1.50"),
+        ("text", "a"),
+        ("jsonb", "[1]"),
+        ("bytea", "\\x00ff"),
+        ("uuid", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"),
+        ("date", "2027-03-28"),
+        ("time", "06:00"),
+        ("timestamp", "2027-03-28 06:00"),
+        ("timestamptz", "2027-03-28 06:00+02"),
+        ("interval", "1 day"),
+        ("int4range", "[1,5)"),
+        ("integer[]", "{1}"),
+    ];
+    let columns = samples.map(|(kind, value)| format!("'{value}'::{kind} AS \"{kind}\"")).join(", ");
+    let (folder, database) = (Folder::new(), Database::with(&format!("CREATE TABLE t AS SELECT {columns}")));
+    ["t.db", "t.parquet"].into_iter().for_each(|file| _ = folder.ok(&["copy", &database.url, file]));
+    folder.ok(&["copy", "t.parquet", &database.url, "--table=back"]);
+    let sqlite = sqlite_rows(&folder.path("t.db"), "SELECT type FROM pragma_table_info('t')");
+    let parquet =
+        ParquetRecordBatchReaderBuilder::try_new(std::fs::File::open(folder.path("t.parquet")).unwrap()).unwrap();
+    let back = database.sql("SELECT format_type(atttypid, atttypmod) FROM pg_attribute WHERE attrelid = 'back'::regclass AND attnum > 0 ORDER BY attnum");
+    let mut text =
+        "| PostgreSQL | SQLite | CSV | Parquet, as Arrow reads it | from Parquet |\n| --- | --- | --- | --- | --- |\n"
+            .to_owned();
+    for (at, ((kind, _), back)) in samples.iter().zip(back.lines()).enumerate() {
+        let csv = folder.ok(&["copy", &database.url, "-", "--query", &format!("SELECT \"{kind}\" FROM t")]);
+        let (csv, arrow) = (csv.lines().nth(1).unwrap(), parquet.schema().field(at).data_type());
+        writeln!(text, "| `{kind}` | `{}` | `{csv}` | `{arrow}` | `{back}` |", sqlite[at]).unwrap();
+    }
+    assert_generated("docs/syncing.md", &text);
+}

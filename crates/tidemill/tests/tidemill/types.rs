@@ -65,7 +65,7 @@ fn assert_round_trip(columns: &[(&str, &str)], through: &Place, options: &[&str]
 #[test]
 fn common_types_come_back_exactly() {
     for through in Place::destinations().take(4) {
-        let kept = |(kind, _): &(&str, &str)| *kind != "integer[]" || through.url() != "to.db";
+        let kept = |(kind, _): &(&str, &str)| !kind.ends_with("[]") || through.url() != "to.db";
         assert_round_trip(&EDGES.into_iter().filter(kept).collect::<Vec<_>>(), &through, &[]);
     }
     assert_round_trip(&EDGES, &Place::Postgres(Database::with("")), &["--cursor=id"]);
