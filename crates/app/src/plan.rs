@@ -137,7 +137,7 @@ impl Workspace {
 /// What a rule does that its author may not expect.
 fn surprises(rule: &Rule) -> Vec<String> {
     const HOUR: i64 = 3_600_000_000_000;
-    let every = rule.every.map_or(0, |every| every.nanos() as i64);
+    let every = rule.every.map_or(0, |every| every.nanos());
     let either_day = matches!(rule.cadence(), Ok(Cadence::Cron(cron)) if cron.matches_either_day());
     let surprises = [
         (

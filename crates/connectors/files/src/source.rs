@@ -38,6 +38,14 @@ struct Known {
     content: String,
 }
 
+struct Pending {
+    codec: &'static dyn Codec,
+    /// The files to read, each with its stamp.
+    files: Vec<(PathBuf, String)>,
+    /// The position after them.
+    known: BTreeMap<String, Known>,
+}
+
 /// Changes with any write: unlike the time of modification, a program cannot set the time of change.
 fn stamp(path: &Path) -> Result<(String, bool)> {
     let it = path.metadata().at(path)?;
@@ -83,12 +91,7 @@ impl FileSource {
         Ok(Shape { columns, origins, detail, ..Shape::default() })
     }
 
-    /// The files to read, each with its stamp, and the position after them.
-    fn pending(
-        &self,
-        read: &Read,
-        watch: &Watch,
-    ) -> Result<(&'static dyn Codec, Vec<(PathBuf, String)>, BTreeMap<String, Known>)> {
+    fn pending(&self, read: &Read, watch: &Watch) -> Result<Pending> {
         let Detail { format, paths } = Detail::deserialize(&read.shape.detail).map_err(Error::internal)?;
         let mut known = read
             .position
@@ -110,7 +113,7 @@ impl FileSource {
             }
             pending.push((path, stamp));
         }
-        Ok((codec(format), pending, known))
+        Ok(Pending { codec: codec(format), files: pending, known })
     }
 
     fn read_file(&self, codec: &dyn Codec, path: &Path, read: &Read, emit: Emit) -> Result<()> {
@@ -142,12 +145,12 @@ impl Source for FileSource {
     }
 
     fn survey(&self, read: &Read, watch: &Watch) -> Result<Vec<Kind>> {
-        let (codec, pending, _) = self.pending(read, watch)?;
+        let Pending { codec, files: pending, .. } = self.pending(read, watch)?;
         codec.survey(&pending.into_iter().map(|(path, _)| path).collect::<Vec<_>>(), read.columns, watch)
     }
 
     fn read<'a>(&'a self, read: &'a Read, watch: &'a Watch) -> Result<Reading<'a>> {
-        let (codec, pending, known) = self.pending(read, watch)?;
+        let Pending { codec, files: pending, known } = self.pending(read, watch)?;
         Ok(Reading {
             position: (read.stream.sync == SyncMode::Incremental).then(|| serde_json::json!(known)),
             expected_rows: pending.iter().map(|(path, _)| codec.rows(path)).sum(),

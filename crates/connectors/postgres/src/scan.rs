@@ -170,7 +170,10 @@ impl<'a> Scan<'a> {
             // Held back until the snapshot is let go, since the destination may be slow.
             let mut batches = Vec::new();
             let condition = format!("{} AND {}", self.condition, range.condition);
-            self.copy(&session, &condition, &mut gather, &mut |batch| Ok(batches.push(batch)))?;
+            self.copy(&session, &condition, &mut gather, &mut |batch| {
+                batches.push(batch);
+                Ok(())
+            })?;
             session.execute("COMMIT")?;
             batches.into_iter().try_for_each(&mut *emit)?;
             after = range.last;

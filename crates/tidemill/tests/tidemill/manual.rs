@@ -25,9 +25,10 @@ fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str>
 
 #[test]
 fn documents_apply() {
-    let applied: usize =
-        pages().map(|page| blocks(&page, "yaml").map(|block| Folder::new().apply(block)).count()).sum();
-    assert!(applied >= 3);
+    let pages: Vec<_> = pages().collect();
+    let examples: Vec<_> = pages.iter().flat_map(|page| blocks(page, "yaml")).collect();
+    assert!(examples.len() >= 3);
+    examples.into_iter().for_each(|example| assert!(Folder::new().apply(example).starts_with("created ")));
 }
 
 /// Types a page's commands into one folder. Returns the first that printed something else.
