@@ -1,7 +1,7 @@
 //! Sync now, cancel, pause and resume; setting and deleting secrets.
 
 use secrecy::{ExposeSecret, SecretString};
-use tidemill_model::{Decision, Error, Name, PipelineId, Result, Run};
+use tidemill_model::{Code, Decision, Error, Kind, Name, PipelineId, Result, Run};
 use tidemill_scheduler::{Event, Pause};
 use tidemill_store::SecretChange;
 
@@ -19,9 +19,14 @@ impl Workspace {
 
     pub fn sync(&self, name: &Name) -> Result<Option<Run>> {
         if self.app.serving.get().is_none() {
-            self.document(tidemill_model::Kind::Pipeline, name)?;
+            self.document(Kind::Pipeline, name)?;
             return Err(Error::precondition("no server is running, and nothing runs until `tidemill serve`")
                 .remedy("start it, or run the pipeline once with `tidemill run -f PATH`"));
+        }
+        if self.app.serving.get().is_some_and(|inbox| inbox.is_closing()) {
+            return Err(
+                Error::new(Code::Unavailable, "the server is shutting down").remedy("ask again once it is back")
+            );
         }
         self.control(name, Event::Sync)
     }

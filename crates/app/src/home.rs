@@ -102,9 +102,14 @@ impl Home {
         announced.map_err(self.about("server.json"))
     }
 
-    /// The API's token, made on first use.
-    pub fn token(&self) -> Result<SecretString> {
+    /// For a server: the API's token, made on first use.
+    pub fn issue_token(&self) -> Result<SecretString> {
         self.random_file("token")
+    }
+
+    pub fn token(&self) -> Result<SecretString> {
+        self.read("token")
+            .map_err(|error| error.remedy("use the server's user; if the file is gone, restart the server"))
     }
 
     pub(crate) fn read(&self, name: &str) -> Result<SecretString> {
@@ -113,10 +118,15 @@ impl Home {
 
     /// The file's text. One that is missing is made, with 64 random hex digits.
     pub(crate) fn random_file(&self, name: &str) -> Result<SecretString> {
-        if !self.dir.join(name).exists() {
+        self.file_or(name, || {
             let mut random = [0; 32];
-            aws_lc_rs::rand::fill(&mut random).map_err(Error::internal)?;
-            self.create_private(name, &(hex::encode(random) + "\n"))?;
+            aws_lc_rs::rand::fill(&mut random).map(|()| hex::encode(random)).map_err(Error::internal)
+        })
+    }
+
+    pub(crate) fn file_or(&self, name: &str, line: impl FnOnce() -> Result<String>) -> Result<SecretString> {
+        if !self.dir.join(name).exists() {
+            self.create_private(name, &(line()? + "\n"))?;
         }
         self.read(name)
     }

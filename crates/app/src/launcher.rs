@@ -51,14 +51,16 @@ pub(crate) struct Launcher {
     inbox: Sender<Message>,
     runtime: Handle,
     running: Running,
-    last_words: Vec<(RunId, LogPiece)>,
-    logs_taken: Instant,
+    /// Taken from their runs, and kept until a commit has stored them.
+    logs: Vec<(RunId, LogPiece)>,
+    /// None while those of running runs wait for a commit; more would pile up without bound.
+    logs_taken: Option<Instant>,
 }
 
 impl Launcher {
     pub fn new(runner: Arc<Runner>, catalog: Arc<Catalog>, inbox: Sender<Message>) -> Self {
         let (runtime, running) = (Handle::current(), Running::default());
-        Self { runner, catalog, inbox, runtime, running, last_words: Vec::new(), logs_taken: Instant::now() }
+        Self { runner, catalog, inbox, runtime, running, logs: Vec::new(), logs_taken: Some(Instant::now()) }
     }
 
     pub fn running(&self) -> Running {
@@ -106,20 +108,24 @@ impl Launcher {
     /// Lets go of a run that has ended. Returns why it was told to stop, if it was.
     pub fn retire(&mut self, run: RunId) -> Option<Stop> {
         let active = self.running.0.lock().remove(&run)?;
-        self.last_words.extend(active.log.lock().take().map(|piece| (run, piece)));
+        self.logs.extend(active.log.lock().take().map(|piece| (run, piece)));
         active.stopped
     }
 
     /// What runs have written: all of it for those that have ended, and for the others once in `interval`.
-    pub fn take_logs(&mut self, interval: Duration) -> Vec<(RunId, LogPiece)> {
-        let mut logs = std::mem::take(&mut self.last_words);
-        if self.logs_taken.elapsed() >= interval {
-            self.logs_taken = Instant::now();
+    pub fn unstored_logs(&mut self, interval: Duration) -> Vec<(RunId, LogPiece)> {
+        if self.logs_taken.is_some_and(|taken| taken.elapsed() >= interval) {
+            self.logs_taken = None;
             for (run, active) in self.running.0.lock().iter() {
-                logs.extend(active.log.lock().take().map(|piece| (*run, piece)));
+                self.logs.extend(active.log.lock().take().map(|piece| (*run, piece)));
             }
         }
-        logs
+        self.logs.clone()
+    }
+
+    pub fn logs_are_stored(&mut self) {
+        self.logs.clear();
+        self.logs_taken.get_or_insert_with(Instant::now);
     }
 
     pub fn wind_down(&self, since: Duration) {

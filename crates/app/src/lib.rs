@@ -18,7 +18,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use tidemill_model::{Code, Error, Name, Result};
+use tidemill_model::{Code, Error, Name, Result, RunState};
 use tidemill_runner::Runner;
 use tokio::sync::watch;
 
@@ -71,6 +71,24 @@ impl App {
         self.commits.subscribe()
     }
 
+    /// One turn, by a process that is not a server.
+    fn write_alone<T>(&self, work: impl FnOnce(&mut Turn) -> Result<T>) -> Result<T> {
+        let _lock = self.home.lock()?;
+        let mut books = Books::new(self.catalog.clone(), 0);
+        let mut turn = books.begin()?;
+        turn.recover();
+        let done = work(&mut turn)?;
+        books.commit(turn).map(|_| done)
+    }
+
+    /// With no server, records the runs that a dead one left running as lost.
+    pub fn record_lost_runs(&self) -> Result<()> {
+        match self.catalog.store.active_runs()?.iter().any(|run| run.state == RunState::Running) {
+            true => self.write_alone(|_| Ok(())),
+            false => Ok(()),
+        }
+    }
+
     /// Writes a consistent copy of the store, whether or not a server is running. The key is not in it.
     pub fn backup(&self, file: &Path) -> Result<()> {
         if file.metadata().is_ok_and(|found| found.len() > 0) {
@@ -101,11 +119,6 @@ impl Workspace {
         if let Some(inbox) = self.app.serving.get() {
             return inbox.ask(work);
         }
-        let _lock = self.app.home.lock()?;
-        let mut books = Books::new(self.app.catalog.clone(), 0);
-        let mut turn = books.begin()?;
-        turn.recover();
-        let done = work(&mut turn)?;
-        books.commit(turn).map(|_| done)
+        self.app.write_alone(work)
     }
 }

@@ -3,16 +3,24 @@
 use std::sync::OnceLock;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use aws_lc_rs::digest::{SHA256, digest};
 use secrecy::{ExposeSecret, SecretString};
 use tidemill_model::{Error, Result};
 
 use crate::Home;
 
 const KEY_VARIABLE: &str = "TIDEMILL_KEY";
+const CHECK_FILE: &str = "key.check";
 
 pub(crate) struct Vault {
     home: Home,
-    key: OnceLock<RandomizedNonceKey>,
+    key: OnceLock<Key>,
+}
+
+struct Key {
+    cipher: RandomizedNonceKey,
+    /// Tells it from any other key, and gives nothing away.
+    check: String,
 }
 
 impl Vault {
@@ -23,7 +31,7 @@ impl Vault {
         Ok(Self { home: home.clone(), key: key.map(OnceLock::from).unwrap_or_default() })
     }
 
-    fn key(&self, file: impl FnOnce(&Home, &str) -> Result<SecretString>) -> Result<&RandomizedNonceKey> {
+    fn key(&self, file: impl FnOnce(&Home, &str) -> Result<SecretString>) -> Result<&Key> {
         if let Some(key) = self.key.get() {
             return Ok(key);
         }
@@ -32,10 +40,25 @@ impl Vault {
         Ok(self.key.get_or_init(|| key))
     }
 
+    /// The key that this home has used so far. With two, no server could read all of the store.
+    fn sealing_key(&self) -> Result<&Key> {
+        let is_first = !self.home.dir().join(CHECK_FILE).exists();
+        let remedy = format!(
+            "give that key as {KEY_VARIABLE} or as the home's `key` file; if it is lost, delete `{CHECK_FILE}` and store each credential again"
+        );
+        let key = self.key(if is_first { Home::random_file } else { Home::read });
+        let key = key
+            .map_err(|error| if is_first { error } else { error.at("this home has a key already").remedy(&remedy) })?;
+        match self.home.file_or(CHECK_FILE, || Ok(key.check.clone()))?.expose_secret() == key.check {
+            true => Ok(key),
+            false => Err(Error::precondition("this home has another key already").remedy(remedy)),
+        }
+    }
+
     /// The result opens only under the same `name`, so that one secret cannot be passed off as another.
     pub fn seal(&self, name: &str, text: &str) -> Result<Vec<u8>> {
         let mut sealed = text.as_bytes().to_vec();
-        let nonce = self.key(Home::random_file)?.seal_in_place_append_tag(Aad::from(name), &mut sealed);
+        let nonce = self.sealing_key()?.cipher.seal_in_place_append_tag(Aad::from(name), &mut sealed);
         sealed.extend(nonce.map_err(Error::internal)?.as_ref());
         Ok(sealed)
     }
@@ -46,14 +69,17 @@ impl Vault {
         let key =
             self.key(Home::read).map_err(|error| error.at(format_args!("can't decrypt {name}")).remedy(&remedy))?;
         let opened = sealed.split_last_chunk_mut::<NONCE_LEN>().and_then(|(text, nonce)| {
-            let text = key.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), text).ok()?;
+            let text = key.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(name), text).ok()?;
             str::from_utf8(text).ok().map(Into::into)
         });
         opened.ok_or_else(|| Error::precondition(format!("{name} was encrypted with another key")).remedy(remedy))
     }
 }
 
-fn parse(digits: &str) -> Result<RandomizedNonceKey> {
-    let key = hex::decode(digits.trim()).ok().and_then(|key| RandomizedNonceKey::new(&AES_256_GCM, &key).ok());
+fn parse(digits: &str) -> Result<Key> {
+    let key = hex::decode(digits.trim()).ok().and_then(|key| {
+        let check = hex::encode(&digest(&SHA256, &key).as_ref()[..8]);
+        Some(Key { cipher: RandomizedNonceKey::new(&AES_256_GCM, &key).ok()?, check })
+    });
     key.ok_or_else(|| Error::invalid("a key is 64 hex digits").remedy("`openssl rand -hex 32` makes one"))
 }

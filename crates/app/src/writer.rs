@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use tidemill_model::{Code, Error, Report, Result, RunId};
-use tidemill_scheduler::Event;
+use tidemill_scheduler::{Effect, Event, Stop};
 use tidemill_store::Sweep;
 use tokio::sync::{oneshot, watch};
 
@@ -38,10 +39,15 @@ pub(crate) enum Message {
 /// How others reach the loop.
 pub(crate) struct Inbox {
     sender: Sender<Message>,
+    is_closing: Arc<AtomicBool>,
     pub running: Running,
 }
 
 impl Inbox {
+    pub fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
+    }
+
     pub fn ask<T: Send + 'static>(&self, work: impl FnOnce(&mut Turn) -> Result<T> + Send + 'static) -> Result<T> {
         let (answer, answered) = mpsc::sync_channel(1);
         _ = self.sender.send(Message::Request(Box::new(move |turn| {
@@ -58,6 +64,7 @@ impl Inbox {
 /// The running loop.
 pub struct Writer {
     sender: Sender<Message>,
+    is_closing: Arc<AtomicBool>,
     ended: oneshot::Receiver<()>,
 }
 
@@ -70,7 +77,8 @@ impl Writer {
         books.commit(turn)?;
         let (sender, messages) = mpsc::channel();
         let launcher = Launcher::new(app.runner.clone(), app.catalog.clone(), sender.clone());
-        let inbox = Inbox { sender: sender.clone(), running: launcher.running() };
+        let is_closing = Arc::<AtomicBool>::default();
+        let inbox = Inbox { sender: sender.clone(), is_closing: is_closing.clone(), running: launcher.running() };
         let (end, ended) = oneshot::channel();
         let main = Loop {
             books,
@@ -88,11 +96,12 @@ impl Writer {
             main.run(&messages);
             _ = end.send(());
         })?;
-        Ok((Self { sender, ended }, inbox))
+        Ok((Self { sender, is_closing, ended }, inbox))
     }
 
     /// Starts nothing new, and gives runs some time to end. Asked a second time, it stops them at once.
     pub fn shut_down(&self) {
+        self.is_closing.store(true, Relaxed);
         _ = self.sender.send(Message::Shutdown);
     }
 
@@ -169,11 +178,15 @@ impl Loop {
         if self.shutdown.is_none() {
             _ = turn.step(Event::Tick);
         }
-        turn.changes.logs = self.launcher.take_logs(BEAT);
+        turn.changes.logs = self.launcher.unstored_logs(BEAT);
+        // A deadline was committed with its run's start, so it holds whatever becomes of this commit.
+        let timeouts = turn.output.effects.extract_if(.., |effect| matches!(effect, Effect::Stop(_, Stop::Timeout)));
+        self.launcher.act(&timeouts.collect::<Vec<_>>(), &[]);
         let committed = self.books.commit(turn);
         replies.into_iter().for_each(|reply| reply(committed.as_ref().map(drop).map_err(Error::clone)));
         let (changes, effects) = committed?;
         self.finished.clear();
+        self.launcher.logs_are_stored();
         if !changes.is_empty() {
             self.commits.send_replace(());
         }

@@ -97,10 +97,10 @@ impl Document {
     /// The document with every credential that was typed into it masked.
     #[must_use]
     pub fn redacted(&self) -> Self {
-        let mask_urls = |text: &mut String| *text = redact::urls(text).into_owned();
+        let mask_within = |text: &mut String| *text = redact::masked(text).into_owned();
         let mask = |credential: &mut Credential, whole: bool| match credential {
             Credential::Text(text) if whole => *text = redact::MASK.into(),
-            Credential::Text(text) => mask_urls(text),
+            Credential::Text(text) => mask_within(text),
             Credential::Reference(_) => {}
         };
         let mut shown = self.clone();
@@ -110,7 +110,7 @@ impl Document {
                 endpoint.password.iter_mut().for_each(|password| mask(password, true));
             }
             Spec::Pipeline(pipeline) => {
-                pipeline.command.iter_mut().flat_map(|command| command.words_mut()).for_each(mask_urls);
+                pipeline.command.iter_mut().flat_map(|command| command.words_mut()).for_each(mask_within);
                 pipeline.env.iter_mut().for_each(|(name, value)| mask(value, redact::is_sensitive(name)));
             }
         }

@@ -105,16 +105,22 @@ impl Location {
             return path(rest.strip_prefix("//").unwrap_or(rest)).map(Self::Sqlite);
         }
         match url.split_once("://") {
+            // Masking takes a space for the end of a URL.
+            Some(("postgres" | "postgresql", _)) if url.contains(char::is_whitespace) => {
+                Err(Error::invalid("the URL holds a space").remedy("write a space as %20"))
+            }
             Some(("postgres" | "postgresql", _)) => Ok(Self::Postgres(url.into())),
             Some(("file", rest)) => path(rest).map(Self::Files),
-            Some((scheme, _)) => Err(Error::invalid(format!("there is no connector for {scheme}://"))
-                .remedy("use postgres://, sqlite:, or the path of CSV or Parquet files")),
+            Some((scheme, _)) if !scheme.contains(['=', '@']) => {
+                Err(Error::invalid(format!("there is no connector for {scheme}://"))
+                    .remedy("use postgres://, sqlite:, or the path of CSV or Parquet files"))
+            }
             // Taken for a path, a connection string would put its password in messages and file names.
-            None if url.contains("password=") || url.starts_with("host=") || url.starts_with("postgres:") => {
+            _ if is_connection_string(url) => {
                 Err(Error::invalid("this isn't a URL").remedy("write it as postgres://USER@HOST:PORT/DATABASE"))
             }
-            None if [".db", ".sqlite", ".sqlite3"].iter().any(|end| url.ends_with(end)) => path(url).map(Self::Sqlite),
-            None => path(url).map(Self::Files),
+            _ if [".db", ".sqlite", ".sqlite3"].iter().any(|end| url.ends_with(end)) => path(url).map(Self::Sqlite),
+            _ => path(url).map(Self::Files),
         }
     }
 
@@ -127,4 +133,12 @@ impl Location {
             Self::StandardOutput => "-".into(),
         }
     }
+}
+
+fn is_connection_string(text: &str) -> bool {
+    let text = text.to_ascii_lowercase();
+    let has_login =
+        text.split_once('@').and_then(|(login, _)| login.split_once(':')).is_some_and(|(user, _)| !user.contains('/'));
+    let starts_like_one = ["host=", "postgres:", "postgresql:"].iter().any(|start| text.starts_with(start));
+    has_login || starts_like_one || text.contains("password=") || text.contains("pwd=")
 }

@@ -40,7 +40,7 @@ pub struct Error {
 impl Error {
     /// Passwords inside URLs are masked here, so that no caller has to remember it.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: crate::redact::urls(&message.into()).into_owned(), remedy: None }
+        Self { code, message: crate::redact::masked(&message.into()).into_owned(), remedy: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -71,7 +71,7 @@ impl Error {
     /// Says where it happened, before the message.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{}: {}", crate::redact::urls(&place.to_string()), self.message);
+        self.message = format!("{}: {}", crate::redact::masked(&place.to_string()), self.message);
         self
     }
 

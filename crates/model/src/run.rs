@@ -48,9 +48,12 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Timestamp>,
     pub attempt: u32,
-    /// How many lost runs came before this one for the same due time.
+    /// How many runs for the same due time died with their process before this one.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub resumed: u32,
+    /// Someone has asked to cancel it, so it does not go on if it is lost.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cancelling: bool,
     pub version: u32,
     #[serde(flatten)]
     pub report: Report,
@@ -71,6 +74,7 @@ impl Run {
             deadline: None,
             attempt: 1,
             resumed: 0,
+            cancelling: false,
             version: 0,
             report: Report::default(),
         }

@@ -21,14 +21,20 @@ use crate::{Control, Invocation, Secrets, blocking};
 const GRACE: Duration = Duration::from_secs(5);
 /// How long output is awaited after the end, since a process that left the group can hold the pipe open for ever.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long the end of a line is awaited before its start is shown.
+const UNFINISHED_LINE: Duration = Duration::from_secs(1);
 /// All that a command inherits, besides `LC_*`. Anything else may be one of the server's secrets.
 const INHERITED: [&str; 9] = ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
 
 pub(crate) async fn run(invocation: Invocation, secrets: Arc<dyn Secrets>, control: &Control) -> Result<()> {
     let is_plain = invocation.env.values().all(|value| matches!(value, Credential::Text(_)));
     let prepare = move || prepare(&invocation, &*secrets);
-    let (command, mut mask) = if is_plain { prepare()? } else { blocking(prepare).await? };
-    control.watch.beat()?;
+    // Reading a credential's file can hang.
+    let (command, mut mask) = tokio::select! {
+        biased;
+        () = control.watch.stopped() => return Err(Error::cancelled()),
+        prepared = async { if is_plain { prepare() } else { blocking(prepare).await } } => prepared?,
+    };
     let (mut child, mut output) = spawn(command)?;
     let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
     let status = {
@@ -55,12 +61,14 @@ fn prepare(invocation: &Invocation, secrets: &dyn Secrets) -> Result<(tokio::pro
     let is_inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("LC_");
     command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
     let mut mask = Mask::default();
-    words.iter().for_each(|word| mask.hide_passwords_in(word));
+    words.iter().for_each(|word| mask.hide_within(word));
     for (name, credential) in &invocation.env {
         let value = resolve(credential, secrets).map_err(|error| error.at(format_args!("env.{name}")))?;
-        match matches!(credential, Credential::Reference(_)) || redact::is_sensitive(name) {
+        match matches!(credential, Credential::Reference(_))
+            || redact::is_sensitive(name) && value.expose_secret().len() > 3
+        {
             true => mask.hide(value.expose_secret()),
-            false => mask.hide_passwords_in(value.expose_secret()),
+            false => mask.hide_within(value.expose_secret()),
         }
         command.env(name, value.expose_secret());
     }
@@ -120,8 +128,13 @@ async fn wait(child: &mut Child, group: Group, control: &Control) -> Result<Exit
 
 async fn copy_output(output: &mut Receiver, mask: &mut Mask, control: &Control) {
     let mut buffer = Vec::with_capacity(8 << 10);
-    while output.read_buf(&mut buffer).await.is_ok_and(|bytes| bytes > 0) {
-        (control.log)(&mask.push(&buffer));
+    loop {
+        let pause = if mask.has_unfinished() { UNFINISHED_LINE } else { Duration::MAX };
+        match timeout(pause, output.read_buf(&mut buffer)).await {
+            Ok(Ok(1..)) => (control.log)(&mask.push(&buffer)),
+            Ok(_) => return,
+            Err(_) => (control.log)(&mask.flush()),
+        }
         buffer.clear();
     }
 }

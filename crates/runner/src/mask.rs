@@ -10,6 +10,8 @@ pub(crate) struct Mask {
     /// Longest first, so that one that holds another is masked whole.
     hidden: Vec<String>,
     unfinished: Vec<u8>,
+    /// What was last shown did not end its line.
+    is_mid_line: bool,
 }
 
 impl Mask {
@@ -19,11 +21,11 @@ impl Mask {
         // A lone bracket of a key file in JSON gives nothing away.
         let telling = lines.filter(|line| !line.is_empty() && (line.len() > 3 || *line == value.trim()));
         self.hidden.extend(telling.map(Into::into));
-        self.hide_passwords_in(value);
+        self.hide_within(value);
     }
 
-    pub fn hide_passwords_in(&mut self, text: &str) {
-        self.hidden.extend(redact::url_passwords(text).into_iter().map(|password| text[password].into()));
+    pub fn hide_within(&mut self, text: &str) {
+        self.hidden.extend(redact::credentials(text).into_iter().map(|password| text[password].into()));
         self.hidden.sort_by_key(|value| std::cmp::Reverse(value.len()));
     }
 
@@ -33,14 +35,23 @@ impl Mask {
         let line_end = self.unfinished.iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
         let mut shown = self.take(line_end.map_or(0, |at| at + 1));
         if self.unfinished.len() > LONGEST_LINE {
-            shown += &self.take(self.safe_cut());
+            shown += &self.flush();
         }
         shown
     }
 
+    pub fn has_unfinished(&self) -> bool {
+        !self.unfinished.is_empty()
+    }
+
+    /// As much of the unfinished line as is safe to show.
+    pub fn flush(&mut self) -> String {
+        self.take(self.safe_cut())
+    }
+
     pub fn finish(&mut self) -> String {
         let rest = self.take(self.unfinished.len());
-        if rest.is_empty() { rest } else { rest + "\n" }
+        if self.is_mid_line { rest + "\n" } else { rest }
     }
 
     /// Late in the unfinished line, but inside no character and nothing that is, or may become, a hidden value.
@@ -50,18 +61,21 @@ impl Mask {
             let mut starts = cut.saturating_sub(value.len() - 1)..cut;
             starts.any(|start| line[start..].iter().zip(value).all(|(a, b)| a == b))
         };
+        let splits_character = |cut: usize| line.get(cut).map_or(!line[cut - 1].is_ascii(), |byte| byte & 0xC0 == 0x80);
         let is_safe =
-            |cut: &usize| line[*cut] & 0xC0 != 0x80 && !self.hidden.iter().any(|it| straddles(*cut, it.as_bytes()));
-        (1..line.len()).rev().find(is_safe).unwrap_or(line.len())
+            |cut: &usize| !splits_character(*cut) && !self.hidden.iter().any(|it| straddles(*cut, it.as_bytes()));
+        // Output that is nothing but pieces of characters must not pile up.
+        (1..=line.len()).rev().find(is_safe).unwrap_or(if line.len() > 8 * LONGEST_LINE { line.len() } else { 0 })
     }
 
     fn take(&mut self, bytes: usize) -> String {
         let mut text = String::from_utf8_lossy(&self.unfinished[..bytes]).into_owned();
         self.unfinished.drain(..bytes);
+        self.is_mid_line = if text.is_empty() { self.is_mid_line } else { !text.ends_with('\n') };
         for value in &self.hidden {
             text = text.replace(value, redact::MASK);
         }
-        redact::urls(&text).into_owned()
+        redact::masked(&text).into_owned()
     }
 }
 
@@ -87,6 +101,14 @@ mod tests {
         for (secret, output, expected) in cases {
             (1..=output.len()).for_each(|cut| assert_eq!(shown(secret, output, cut), expected));
         }
+    }
+
+    #[test]
+    fn a_pause_shows_all_but_what_may_become_a_credential() {
+        let mut mask = Mask::default();
+        mask.hide("hunter2");
+        let shown = ["working... ", "hunt", "er2."].map(|output| mask.push(output.as_bytes()) + &mask.flush());
+        assert_eq!((shown, mask.finish()), (["working... ", "", "********."].map(String::from), "\n".into()));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use tidemill_model::{
 
 use crate::clock::just_before;
 use crate::state::rank;
-use crate::{Clock, Effect, Pause, PipelineState, Step, Stop};
+use crate::{Clock, Effect, Next, Pause, PipelineState, Step, Stop};
 
 impl Step<'_> {
     fn existing(&self, id: &PipelineId) -> Result<&PipelineState> {
@@ -29,8 +29,15 @@ impl Step<'_> {
             rules.map(|(rule, place)| Clock::new(rule.name.clone().unwrap_or(Name::ordinal(place)), rule, now));
         let mut clocks = clocks.collect::<Result<Vec<_>>>()?;
         let first_rule = clocks.iter().find(|clock| *clock.cadence() != Cadence::Never).map(|clock| clock.name.clone());
-        let latest =
-            PipelineState { version, is_sync: spec.is_sync(), timeout: spec.timeout, pause: None, clocks: vec![] };
+        let latest = PipelineState {
+            version,
+            is_sync: spec.is_sync(),
+            keeps_position: spec.keeps_position(),
+            timeout: spec.timeout,
+            pause: None,
+            paused_since: None,
+            clocks: vec![],
+        };
         let is_new = self.state.pipeline(id).is_none();
         if is_new {
             self.state.insert(id.clone(), latest.clone());
@@ -44,7 +51,8 @@ impl Step<'_> {
             }
             dropped.extend(earlier.map(|mut gone| (gone.name.clone(), gone.drop_backlog())));
             let in_use = if spec.rollout == Rollout::Auto { latest } else { pipeline.clone() };
-            *pipeline = PipelineState { pause: pipeline.pause.take(), clocks, ..in_use };
+            *pipeline =
+                PipelineState { pause: pipeline.pause.take(), paused_since: pipeline.paused_since, clocks, ..in_use };
         });
         self.record(id, None, Decision::Applied { version });
         for (rule, stretches) in dropped {
@@ -93,6 +101,7 @@ impl Step<'_> {
         for &run in &running {
             self.record(id, None, Decision::CancelRequested { run });
             self.output.effects.push(Effect::Stop(run, Stop::Cancel));
+            self.keep(Run { cancelling: true, ..self.state.runs[&run].clone() });
         }
         if let Some(run) = running.first() {
             return Ok(*run);
@@ -116,7 +125,9 @@ impl Step<'_> {
                 self.record(id, run.rule.as_ref(), skipped);
             }
         }
+        let now = self.now;
         let backlogs = self.change(id, |pipeline| {
+            pipeline.paused_since.get_or_insert(now);
             pipeline.pause = Some(pause);
             pipeline.clocks.iter_mut().map(|clock| (clock.name.clone(), clock.drop_backlog())).collect::<Vec<_>>()
         });
@@ -131,10 +142,13 @@ impl Step<'_> {
         let Some(pause) = &pipeline.pause else { return Ok(()) };
         // No tick may have seen the pause's due times, and they must not pass for missed ones.
         let end = just_before(pause.until.map_or(self.now, |until| until.min(self.now)));
-        for index in 0..pipeline.clocks.len() {
+        // A pause that lay wholly within a start's jitter has held nothing up.
+        let is_spared = |next: Next| Some(next.due) < pipeline.paused_since && next.start > end;
+        let rules = pipeline.clocks.iter().enumerate().filter(|(_, clock)| !clock.next.is_some_and(is_spared));
+        for index in rules.map(|(index, _)| index).collect::<Vec<_>>() {
             while self.skip_paused(id, index, end).is_some() {}
         }
-        self.change(id, |pipeline| pipeline.pause = None);
+        self.change(id, |pipeline| (pipeline.pause, pipeline.paused_since) = (None, None));
         self.record(id, None, Decision::Resumed);
         Ok(())
     }

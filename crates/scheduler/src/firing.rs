@@ -89,11 +89,11 @@ impl Step<'_> {
         let name = clock.name.clone();
         let waits = |run: &&Run| run.state == RunState::Waiting && run.rule.as_ref() == Some(&name);
         let (active, waiting) = (self.state.active(id).count(), self.state.active(id).filter(waits).count());
-        let admitted = match clock.rule.overlap {
+        let admitted = match self.state.pipeline(id)?.overlap(clock) {
             _ if active == 0 => true,
             Overlap::Skip => false,
             Overlap::Wait => waiting == 0,
-            Overlap::Queue | Overlap::Allow if waiting >= MOST_WAITING || clock.has_backlog() => {
+            overlap if waiting >= MOST_WAITING || overlap == Overlap::Queue && clock.has_backlog() => {
                 return self.defer(id, index, Stretch { first: due, last: due }, trigger);
             }
             Overlap::Queue | Overlap::Allow => true,
@@ -115,11 +115,21 @@ impl Step<'_> {
         self.work_off_backlog(id)
     }
 
-    /// Gives the oldest deferred due time a run, once the pipeline has no other.
+    /// Gives the oldest deferred due time a run, once no other is in its way. Missed times always go one by one.
     pub(crate) fn work_off_backlog(&mut self, id: &PipelineId) -> Option<()> {
-        let live = self.state.pipelines.get(id).filter(|live| live.active.is_empty())?;
-        let index = live.stored.clocks.iter().position(Clock::has_backlog)?;
-        let name = live.stored.clocks[index].name.clone();
+        let pipeline = self.state.pipeline(id)?;
+        let index = pipeline.clocks.iter().position(Clock::has_backlog)?;
+        let (name, active) = (pipeline.clocks[index].name.clone(), || self.state.active(id));
+        let is_in_the_way = match pipeline.overlap(&pipeline.clocks[index]) {
+            Overlap::Allow => {
+                let waiting = active().filter(|run| run.state == RunState::Waiting).count();
+                waiting >= MOST_WAITING || active().any(|run| run.trigger == Trigger::CatchUp)
+            }
+            _ => active().next().is_some(),
+        };
+        if is_in_the_way {
+            return None;
+        }
         let (due, trigger) = self.change(id, |pipeline| pipeline.clocks[index].take_deferred())??;
         self.create(id, Some(name), trigger, due).map(drop)
     }

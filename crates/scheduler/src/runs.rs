@@ -74,7 +74,10 @@ impl Step<'_> {
             (_, Some(Stop::Timeout)) => (RunState::Failed, Some(Error::timed_out())),
             (_, Some(Stop::Shutdown)) => (RunState::Lost, Some(Error::new(Code::Aborted, "the server shut down"))),
         };
-        self.conclude(run, outcome, Report { error, ..report });
+        match outcome {
+            RunState::Lost => self.lose(run, Report { error, ..report }, 0),
+            _ => self.conclude(run, outcome, Report { error, ..report }),
+        };
     }
 
     pub(crate) fn recover(&mut self) {
@@ -82,19 +85,30 @@ impl Step<'_> {
             self.state.runs.values().filter(|run| run.state == RunState::Running).map(|run| run.id).collect();
         lost.sort_unstable();
         for run in lost {
-            self.conclude(run, RunState::Lost, Report::failed(Error::new(Code::Aborted, "its process died")));
+            self.lose(run, Report::failed(Error::new(Code::Aborted, "its process died")), 1);
         }
+    }
+
+    /// A lost sync goes on in a new run. Only `deaths` count against it, since a shutdown is not its own doing.
+    fn lose(&mut self, id: RunId, mut report: Report, deaths: u32) -> Option<()> {
+        let run = self.state.runs.get(&id)?.clone();
+        let (pipeline, resumed) = (self.state.pipeline(&run.pipeline)?, run.resumed + deaths);
+        let may_go_on = pipeline.is_sync && pipeline.pause.is_none() && !run.cancelling;
+        if may_go_on && resumed <= MOST_RESUMES {
+            let again = Run::waiting(run.pipeline, run.rule, run.trigger, run.due);
+            self.enqueue(Run { attempt: run.attempt, resumed, ..again });
+        } else if may_go_on {
+            report.error = report
+                .error
+                .map(|error| error.remedy("it has died too often to go on; see whether it runs out of memory"));
+        }
+        self.conclude(id, RunState::Lost, report)
     }
 
     /// Ends a run, records its outcome, and lets the pipeline's next run go ahead.
     pub(crate) fn conclude(&mut self, id: RunId, outcome: RunState, report: Report) -> Option<()> {
         let run = self.remove(id, outcome, report)?;
         self.record(&run.pipeline, run.rule.as_ref(), Decision::Finished { run: id, outcome });
-        let pipeline = self.state.pipeline(&run.pipeline)?;
-        if outcome == RunState::Lost && pipeline.is_sync && pipeline.pause.is_none() && run.resumed < MOST_RESUMES {
-            let again = Run::waiting(run.pipeline.clone(), run.rule, run.trigger, run.due);
-            self.enqueue(Run { attempt: run.attempt, resumed: run.resumed + 1, ..again });
-        }
         self.state.promote(&run.pipeline);
         self.work_off_backlog(&run.pipeline)
     }
@@ -105,7 +119,7 @@ impl Step<'_> {
         self.state.running -= usize::from(run.state == RunState::Running);
         run.deadline.map(|deadline| self.state.timers.remove(&(deadline, Timer::Timeout(id))));
         self.state.pipelines.get_mut(&run.pipeline)?.active.retain(|active| *active != id);
-        let run = Run { state: outcome, finished: Some(self.now), report, ..run };
+        let run = Run { state: outcome, finished: Some(self.now), cancelling: false, report, ..run };
         self.output.runs.insert(id, run.clone());
         Some(run)
     }

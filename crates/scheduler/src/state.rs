@@ -14,10 +14,15 @@ pub struct PipelineState {
     /// The version that the next run takes.
     pub version: u32,
     pub is_sync: bool,
+    /// Such a version's runs never go side by side, whatever a newer rule allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_position: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub paused_since: Option<Timestamp>,
     pub clocks: Vec<Clock>,
 }
 
@@ -34,9 +39,13 @@ impl PipelineState {
         starts.map(|(start, index)| (start, Timer::Rule(id.clone(), index))).chain(resume)
     }
 
-    pub(crate) fn allows_overlap(&self, run: &Run) -> bool {
+    pub(crate) fn overlap(&self, clock: &Clock) -> Overlap {
+        if clock.rule.overlap == Overlap::Allow && self.keeps_position { Overlap::Queue } else { clock.rule.overlap }
+    }
+
+    fn allows_overlap(&self, run: &Run) -> bool {
         let mut rules = self.clocks.iter().filter(|clock| Some(&clock.name) == run.rule.as_ref());
-        rules.any(|clock| clock.rule.overlap == Overlap::Allow) && run.trigger != Trigger::CatchUp
+        rules.any(|clock| self.overlap(clock) == Overlap::Allow)
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a document must hold beyond its shape. Relative paths become absolute on the way.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use tidemill_model::{
@@ -54,7 +55,7 @@ fn credential(credential: &mut Credential, dir: &Path) -> Checked {
 
 /// Applying what `get` printed must not replace a password with its mask.
 fn unmasked(text: &str) -> Checked {
-    if text == redact::MASK || redact::url_passwords(text).into_iter().any(|range| text[range] == *redact::MASK) {
+    if text == redact::MASK || redact::credentials(text).into_iter().any(|range| text[range] == *redact::MASK) {
         return Err(Fault::invalid(
             "",
             "this is the mask that `get` shows",
@@ -127,7 +128,7 @@ fn sync(pipeline: &Pipeline) -> Checked {
 /// `write` is the pipeline's default.
 pub fn stream(stream: &Stream, write: Option<WriteMode>) -> Checked {
     let incremental = stream.sync == SyncMode::Incremental;
-    let repeated_key = (1..stream.key.len()).any(|at| stream.key[..at].contains(&stream.key[at]));
+    let repeated_key = stream.key.iter().collect::<HashSet<_>>().len() < stream.key.len();
     let faults = [
         (stream.name.is_empty(), "name", "it is empty", "name a table, a file or a glob"),
         (stream.table.as_deref() == Some(""), "table", "it is empty", "name a table, or remove it"),

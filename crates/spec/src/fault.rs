@@ -51,7 +51,14 @@ impl Fault {
         let mut path = String::new();
         for (depth, step) in self.path.iter().enumerate() {
             match step {
-                Step::Field(name) => path.extend([["", ": ", "."][depth.min(2)], name]),
+                Step::Field(name) => {
+                    // A slip of the finger makes a field's name of a credential, as in `password:typed`.
+                    let is_a_name = name.chars().all(|c| c.is_alphanumeric() || "_-./ ".contains(c));
+                    path.extend([
+                        ["", ": ", "."][depth.min(2)],
+                        if is_a_name { name } else { tidemill_model::redact::MASK },
+                    ]);
+                }
                 Step::Item(index) => path += &format!("[{index}]"),
             }
         }

@@ -113,6 +113,14 @@ fn read(place: Place) -> Result<Document, Fault> {
         let error = Error::invalid(format!("{api_version:?} is unknown")).remedy("write `apiVersion: tidemill/v1`");
         return Err(Fault::new("apiVersion", error));
     }
+    // YAML reads `!word` as a tag and `&word` as an anchor, and either leaves no value.
+    if spec.get("password").is_some_and(Value::is_null) {
+        return Err(Fault::invalid(
+            "spec.password",
+            "it has no value",
+            "put the password in quotes, or remove the field",
+        ));
+    }
     let mut spec = match kind {
         Kind::Source => Spec::Source(typed(Some("spec"), spec)?),
         Kind::Destination => Spec::Destination(typed(Some("spec"), spec)?),

@@ -32,6 +32,25 @@ pub(crate) fn sections(text: &str) -> impl Iterator<Item = Section<'_>> {
     (0..count).map(section).filter(Section::has_content)
 }
 
+/// The fields whose values are shown in any document.
+const HARMLESS: [&str; 15] = [
+    "apiVersion",
+    "kind",
+    "metadata",
+    "name",
+    "format",
+    "maxConnections",
+    "schedule",
+    "every",
+    "cron",
+    "timezone",
+    "jitter",
+    "overlap",
+    "catchUp",
+    "timeout",
+    "dir",
+];
+
 fn options() -> Options {
     serde_saphyr::options! {
         strict_booleans: true,
@@ -72,7 +91,14 @@ impl Section<'_> {
                     let limits = "32 levels of nesting, 1,000 aliases, and 250,000 values once they are expanded";
                     error_at(Error::invalid(format!("the document passes a limit: {limits}")), error.location())
                 }
-                None => error_at(Error::invalid(format!("this isn't valid YAML: {message}")), error.location()),
+                None => {
+                    let remedy =
+                        "indent with spaces, and put quotes around a value that starts with a sign such as * or @";
+                    error_at(
+                        Error::invalid(format!("this isn't valid YAML: {message}")).remedy(remedy),
+                        error.location(),
+                    )
+                }
             }
         })
     }
@@ -83,7 +109,11 @@ impl Section<'_> {
         let text = self.text.lines().nth(line.checked_sub(1)?).unwrap_or_default();
         // Broken syntax, a mistyped field name or a value on a line of its own can each hide a credential from `mask`.
         let beside_credentials = self.text.contains("Source") || self.text.contains("Destination");
-        let guarded = beside_credentials || self.text.contains("env");
+        let is_harmless = text.split_once(": ").is_some_and(|(field, value)| {
+            HARMLESS.contains(&field.trim_start_matches([' ', '-']))
+                && !["url", "pass", "env"].iter().any(|it| value.contains(it))
+        });
+        let guarded = !is_harmless && (beside_credentials || self.text.contains("env"));
         Some(Excerpt { line: self.lines_before + line, column, text: mask(text, guarded) })
     }
 
@@ -115,7 +145,7 @@ fn position(location: Location) -> (usize, usize) {
 /// In a guarded document, all that follows the line's first field name is masked.
 fn mask(line: &str, guarded: bool) -> String {
     match line.split_once(':') {
-        _ if !guarded => redact::urls(line).into_owned(),
+        _ if !guarded => redact::masked(line).into_owned(),
         Some((field, rest)) if rest.trim().is_empty() => format!("{field}:"),
         Some((field, rest)) if rest.starts_with(' ') => format!("{field}: {}", redact::MASK),
         _ => redact::MASK.into(),

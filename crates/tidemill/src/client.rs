@@ -63,6 +63,8 @@ impl Client {
             Transport::server(&server.url, home.token()?, None)
         } else {
             let (app, _scratch) = open(global, intent)?;
+            // On a full disk it must still be possible to look.
+            _ = app.record_lost_runs();
             Transport::Local { runtime: runtime()?, router: tidemill_server::local_router(app), _scratch }
         };
         Ok(Self { workspace: global.workspace.clone(), transport, versions_compared: Cell::new(false) })

@@ -1,5 +1,5 @@
-use tidemill_model::Decision;
-use tidemill_scheduler::{Event, Pause};
+use tidemill_model::{Decision, Error, Report, RunState};
+use tidemill_scheduler::{Event, Pause, Stop};
 
 use crate::world::{World, at, id, seconds};
 
@@ -166,4 +166,44 @@ fn jitter_delays_starts_within_the_gap_and_differs_between_pipelines() {
         .map(|entry| seconds(entry.time) as i64 - 60)
         .collect();
     assert!(delays.len() > 10 && delays.iter().all(|delay| (0..60).contains(delay)), "{delays:?}");
+}
+
+#[test]
+fn with_overlap_allowed_only_the_missed_times_go_one_by_one() {
+    let mut world = world(&minutely(r#", "overlap": "allow", "catchUp": "all""#), 70);
+    world.crash(130);
+    world.run_until(240);
+    assert_story(&world, "130 p catch_up 60; 180 p schedule 180; 200 p catch_up 120; 240 p schedule 240");
+}
+
+#[test]
+fn a_version_that_keeps_a_position_never_overlaps_under_a_newer_rule() {
+    let mut world = world(r#""source": { "ref": "s", "streams": [{ "name": "t", "sync": "incremental" }] }"#, 70);
+    world.apply("p", r#""rollout": "manual", "schedule": { "every": "1m", "overlap": "allow" }"#);
+    world.run_until(130);
+    assert_story(&world, "60 p schedule 60; 120 p waits overlap 120; 130 p schedule 120");
+}
+
+#[test]
+fn a_pause_within_the_jitter_of_a_start_does_not_skip_it() {
+    let mut world = world(r#""command": "true", "schedule": { "every": "1h", "jitter": "1h" }"#, 1);
+    world.run_until(3601);
+    world.send(Event::Pause(id("p"), Pause::default())).unwrap();
+    world.send(Event::Resume(id("p"))).unwrap();
+    assert_story(&world, "");
+    world.run_until(7199);
+    assert!(world.story()[0].ends_with("schedule 3600"));
+}
+
+#[test]
+fn shutdowns_never_use_up_a_syncs_tries_and_a_cancel_outlives_a_crash() {
+    let mut world = world("", 1000);
+    world.send(Event::Sync(id("p"))).unwrap();
+    for run in 1..=5 {
+        let report = Report::failed(Error::cancelled());
+        world.send(Event::Finished { run, report, stopped: Some(Stop::Shutdown) }).unwrap();
+    }
+    world.step(Event::Cancel(id("p")), at(10)).unwrap();
+    world.crash(20);
+    assert_eq!(world.runs.values().map(|run| run.state).collect::<Vec<_>>(), [RunState::Lost; 6]);
 }

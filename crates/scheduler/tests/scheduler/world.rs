@@ -49,7 +49,7 @@ impl World {
         self.state = State::restore(self.slots, pipelines, active, self.runs.len() as RunId);
     }
 
-    fn step(&mut self, event: Event, now: Timestamp) -> Result<()> {
+    pub fn step(&mut self, event: Event, now: Timestamp) -> Result<()> {
         if self.is_forgetful {
             self.rebuild();
         }

@@ -114,6 +114,7 @@ pub fn delete(client: &Client, name: &str, out: &mut Output) -> Result<()> {
 fn find(client: &Client, text: &str) -> Result<Vec<Document>> {
     let text = text.strip_prefix(&format!("workspaces/{}/", client.workspace)).unwrap_or(text);
     let named = text.split_once('/').and_then(|(kind, name)| Some((vec![Kind::from_collection(kind)?], name)));
+    let is_any_kind = named.is_none();
     let (kinds, name) = named.unwrap_or((Kind::ALL.to_vec(), text));
     let name: Name = name.parse()?;
     let (mut found, mut absence) = (Vec::new(), None);
@@ -123,5 +124,8 @@ fn find(client: &Client, text: &str) -> Result<Vec<Document>> {
             document => found.push(document?),
         }
     }
-    absence.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    match absence.filter(|_| found.is_empty()) {
+        Some(error) if is_any_kind => Err(Error { message: format!("no document is named {name}"), ..error }),
+        absence => absence.map_or(Ok(found), Err),
+    }
 }

@@ -8,6 +8,7 @@ use tidemill_app::{App, Home};
 use tidemill_model::{Error, Result};
 use tidemill_runner::Runner;
 use tokio::net::TcpListener;
+use tracing_appender::non_blocking::NonBlockingBuilder;
 
 use crate::cli::{Global, Serve};
 use crate::output::Output;
@@ -15,11 +16,14 @@ use crate::signals::Signals;
 
 /// Threads for requests, beside the one that each sync holds.
 const REQUEST_THREADS: usize = 256;
+const QUEUED_LOG_LINES: usize = 16 << 10;
 /// How long answers that are under way get once the last run has ended.
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
 
 pub fn serve(global: &Global, options: &Serve, out: &mut Output) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
+    // Lines are dropped rather than let a reader who has stalled hold up the scheduler.
+    let (log, _flush) = NonBlockingBuilder::default().buffered_lines_limit(QUEUED_LOG_LINES).finish(std::io::stderr());
+    tracing_subscriber::fmt().with_writer(log).with_target(false).log_internal_errors(false).init();
     let home = Home::at(&global.home);
     home.refuse_if_served()?;
     let files = crate::files::read(&options.paths)?;
@@ -41,7 +45,7 @@ pub fn serve(global: &Global, options: &Serve, out: &mut Output) -> Result<()> {
 }
 
 async fn until_stopped(app: Arc<App>, home: &Home, listener: TcpListener, slots: usize) -> Result<()> {
-    let (address, token, mut signals) = (listener.local_addr()?, home.token()?, Signals::catch()?);
+    let (address, token, mut signals) = (listener.local_addr()?, home.issue_token()?, Signals::catch()?);
     let mut writer = app.serve(slots, address)?;
     let (close, closed) = tokio::sync::oneshot::channel::<()>();
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));

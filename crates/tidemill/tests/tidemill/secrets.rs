@@ -30,7 +30,7 @@ fn no_credential_shows_in_output_logs_or_the_home() {
         + &document(
             "Pipeline",
             "c",
-            "command: 'env; test $A = $API_TOKEN', env: { A: { secret: s }, API_TOKEN: hunter2 }",
+            "command: 'PGPASSWORD=hunter2 env; test $A = $API_TOKEN', env: { A: { secret: s }, API_TOKEN: hunter2 }",
         );
     let mut shown = String::new();
     for spec in sources {
@@ -66,6 +66,10 @@ fn a_secret_opens_only_with_its_key() {
     assert_has(&run(&keys[1]).err, &["another key"]);
     assert_has(&run("").err, &["can't decrypt", "TIDEMILL_KEY"]);
     assert_has(&run("short").err, &["64 hex digits"]);
+    for other in ["", &keys[1]] {
+        let said = said(folder.command(PROGRAM, &["secret", "set", "t"]).env("TIDEMILL_KEY", other), "y");
+        assert_has(&said.err, &["key already", "key.check"]);
+    }
     assert!(!folder.path(".tidemill/key").exists());
 }
 
@@ -81,4 +85,22 @@ fn secrets_are_listed_by_name_and_deleted_and_their_files_are_private() {
     assert_eq!(folder.json(&["secret", "list"])[0]["name"], "s");
     folder.ok(&["secret", "delete", "s"]);
     assert_has(&folder.fails(&["secret", "delete", "s"]), &["not_found"]);
+}
+
+#[test]
+fn a_mistyped_credential_is_neither_repeated_nor_stored() {
+    for spec in [
+        "url: 'postgres://app:correct hunter2@localhost/x'",
+        "url: 'postgresql:/app:hunter2@localhost/x'",
+        "url: 'app:hunter2@localhost:5432/x'",
+        "url: 'Server=db;Password=hunter2'",
+        "url: postgres://app:x,hunter2@localhost/x",
+        "url: postgres://localhost/x, password:hunter2",
+        "url: postgres://localhost/x, password: &hunter2 ",
+    ] {
+        let folder = Folder::new();
+        folder.write("p.yaml", document("Source", "s", spec));
+        let error = folder.fails(&["apply", "-f", "p.yaml"]);
+        assert!(error.contains("help:") && !error.contains("hunter2"), "{error}");
+    }
 }

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit, test_kill_process};
 use serde_json::Value;
 
-use crate::support::{Database, Folder, PROGRAM, assert_has, document, eventually, said, sync_documents};
+use crate::support::{Database, Folder, PROGRAM, Process, assert_has, document, eventually, said, sync_documents};
 
 const NAME: &str = "workspaces/default/pipelines/p";
 /// Leaves the id of a grandchild in `pid`, and goes on for as long as the folder is there.
-const LINGERING: &str = "command: 'sh -c ''echo $$ >pid; while test -e pid; do sleep 0.1; done'' & wait'";
+const LINGERING: &str = "command: 'sh -c ''echo $$ >pid; while test -e pid; do sleep 0.1; done'' & wait; echo over'";
 
 fn pipeline(spec: &str) -> String {
     document("Pipeline", "p", spec)
@@ -66,9 +66,11 @@ fn sync_pause_resume_and_cancel_say_what_they_did() {
 fn a_waited_for_run_gives_its_outcome_and_its_log() {
     let folder = Folder::new();
     let _server = folder.serve();
+    assert!(folder.command("mkfifo", &["fifo"]).status().unwrap().success());
     for (spec, error, log) in [
         ("command: 'echo out; echo err >&2; printf end; exit 3'", "status 3", "out\nerr\nend\n"),
         ("command: [no-such-program]", "no-such-program", ""),
+        ("command: 'true', env: { A: { file: fifo } }, timeout: 1s", "deadline_exceeded", ""),
         ("command: 'true', dir: absent", "there is no folder", ""),
         ("command: 'echo begun; sleep 600', timeout: 1s", "deadline_exceeded", "begun\n"),
     ] {
@@ -77,8 +79,8 @@ fn a_waited_for_run_gives_its_outcome_and_its_log() {
         assert_eq!(folder.ok(&["logs", "p"]), log);
     }
     folder.apply(&pipeline("command: [echo, '$HOME; *']"));
-    assert_eq!(folder.json(&["sync", "p", "--wait"])[0]["version"], 5);
-    assert_eq!([folder.ok(&["logs", "5"]), folder.ok(&["logs", "4"])], ["$HOME; *\n", "begun\n"]);
+    assert_eq!(folder.json(&["sync", "p", "--wait"])[0]["version"], 6);
+    assert_eq!([folder.ok(&["logs", "6"]), folder.ok(&["logs", "5"])], ["$HOME; *\n", "begun\n"]);
 }
 
 #[test]
@@ -113,6 +115,7 @@ fn sigterm_lets_a_short_run_finish_and_ends_a_long_one() {
     ["p", "short"].into_iter().for_each(|name| _ = folder.ok(&["sync", name]));
     let process = grandchild(&folder);
     server.process.signal(Signal::TERM);
+    eventually("the refusal", || folder.fails(&["sync", "p"]).contains("shutting down").then_some(()));
     folder.write("go", "");
     assert!(server.process.0.wait().unwrap().success());
     await_end_of(process);
@@ -131,6 +134,7 @@ fn a_sync_lost_in_a_crash_goes_on_after_the_restart() {
     ));
     folder.await_state("p", "running");
     drop(server);
+    assert_eq!(folder.runs("p")[0]["state"], "lost");
     blocker.end("");
     let _server = folder.serve();
     let (again, lost) = (folder.await_state("p", "succeeded"), &folder.runs("p")[0]);
@@ -176,6 +180,7 @@ fn on_a_full_disk_changes_are_refused_and_no_outcome_is_lost() {
     limit(None).unwrap();
     folder.await_state("p", "succeeded");
     assert_eq!(folder.json(&["status"])[0]["state"], "idle");
+    assert_eq!(folder.ok(&["logs", "p"]), "over\n");
 }
 
 #[test]
@@ -222,4 +227,29 @@ fn the_api_needs_the_token_pages_its_lists_and_records_who_asked() {
     };
     assert_has(&elsewhere(&token).out, &["PIPELINE", "idle"]);
     assert_has(&elsewhere("wrong").err, &["unauthenticated"]);
+}
+
+#[test]
+fn a_closed_terminal_ends_a_foreground_command() {
+    let folder = Folder::new();
+    folder.write("p.yaml", pipeline(LINGERING));
+    let run =
+        Process(folder.command("env", &["--default-signal=HUP", PROGRAM, "run", "-f", "p.yaml"]).spawn().unwrap());
+    let process = grandchild(&folder);
+    run.signal(Signal::HUP);
+    await_end_of(process);
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_no_run() {
+    let folder = Folder::new();
+    let at_once = |number| {
+        document("Pipeline", &format!("{number:x>60}"), "command: 'true', firstSync: true, schedule: { every: 100w }")
+    };
+    folder.apply(&(0..500).map(at_once).collect::<String>());
+    let mut serve = folder.command(PROGRAM, &["serve", "--listen", "127.0.0.1:0"]);
+    let _server = Process(serve.stderr(std::process::Stdio::piped()).spawn().unwrap());
+    eventually("every run", || {
+        folder.json(&["status"]).iter().all(|it| it["last"]["state"] == "succeeded").then_some(())
+    });
 }
