@@ -110,13 +110,23 @@ pub struct Reading<'a> {
     pub readers: Vec<Reader<'a>>,
     /// Where an incremental stream stands once all of it is committed.
     pub position: Option<serde_json::Value>,
-    /// This is a piece of a first load, and the next has other keys.
-    pub more: bool,
+    /// What is left to read once this is committed.
+    pub rest: Rest,
     pub expected_rows: Option<u64>,
     /// The files that it reads, as named in [`crate::FILE_COLUMN`].
     pub files: Vec<String>,
     /// For the run's log.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rest {
+    #[default]
+    Nothing,
+    /// This is a piece of a first load, and the next has other keys.
+    OtherKeys,
+    /// This is the last piece, and rows of the earlier ones may have changed since.
+    Changes,
 }
 
 /// What the engine must know about a destination.
@@ -125,6 +135,8 @@ pub struct Traits {
     /// The system whose native batches it takes.
     pub system: Option<&'static str>,
     pub has_schemas: bool,
+    /// It keeps types, and not only text.
+    pub has_types: bool,
     /// It changes rows in place, and a table keeps its shape when it is overwritten.
     pub is_database: bool,
     /// A write that fails leaves nothing behind, so that it can be tried again.
@@ -156,6 +168,8 @@ pub struct Existing {
     pub created: bool,
     /// As in [`Shape::origins`].
     pub origins: Vec<String>,
+    /// The origins of the tables that its foreign keys refer to, where those are enforced.
+    pub parents: Vec<String>,
 }
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -182,11 +196,6 @@ pub trait Destination: Send + Sync {
 
     /// Looks at many targets at once, and changes no data.
     fn inspect(&self, targets: &[&Table], watch: &Watch) -> Result<Vec<Result<Inspection>>>;
-
-    /// Sets up what several streams would otherwise race to create.
-    fn prepare(&self, _targets: &[&Table], _watch: &Watch) -> Result<()> {
-        Ok(())
-    }
 
     /// Writes all of `input` and its position in one commit. Returns how many rows it added or changed.
     fn write(&self, load: &Load, input: &Input, watch: &Watch) -> Result<u64>;

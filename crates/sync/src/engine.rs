@@ -10,7 +10,7 @@ use crate::data::Kind;
 use crate::plan::{Plan, mode_and_key, plan};
 use crate::select::{Selected, select};
 use crate::stream::{Attempt, Meter, contain};
-use crate::{Destination, Inspection, Shape, Source, Watch};
+use crate::{Destination, Inspection, Rest, Shape, Source, Watch};
 
 /// How long a stream goes on trying after a passing fault.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -93,6 +93,9 @@ impl Meter for Gauge<'_> {
     }
 }
 
+/// A stream, with its place in the run and its first plan.
+type Task<'a> = (usize, (&'a Selected, Result<Plan>));
+
 /// Syncs every stream of `job`. The report has an error if any stream failed.
 pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
     let mut retry = Retry::new(job.patience, progress);
@@ -107,8 +110,7 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
     };
     let waiting = |chosen: &Selected| StreamReport::waiting(chosen.table.to_string());
     *progress.streams.lock() = selected.iter().map(waiting).collect();
-    let work = Mutex::new(selected.iter().zip(plans).enumerate());
-    let worker = || {
+    let worker = |work: &Mutex<std::vec::IntoIter<Task>>| {
         while let Some((at, (chosen, plan))) = { work.lock().next() } {
             let gauge = Gauge { progress, at, started: Instant::now() };
             gauge.update(|report| report.state = RunState::Running);
@@ -129,11 +131,15 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
             });
         }
     };
-    std::thread::scope(|scope| {
-        let workers = selected.len().min(job.destination.traits().writers).min(Budget::of(job.size).threads);
-        (1..workers).for_each(|_| _ = scope.spawn(worker));
-        worker();
-    });
+    let streams = selected.iter().zip(plans).enumerate().collect();
+    for wave in crate::order::waves(streams, |(_, (_, plan))| plan.as_ref().ok()?.before.table.as_ref()) {
+        let workers = wave.len().min(job.destination.traits().writers).min(Budget::of(job.size).threads);
+        let work = Mutex::new(wave.into_iter());
+        std::thread::scope(|scope| {
+            (1..workers).for_each(|_| _ = scope.spawn(|| worker(&work)));
+            worker(&work);
+        });
+    }
     let streams = progress.streams();
     Report { rows: streams.iter().map(|stream| stream.rows).sum(), error: summary(&streams), streams }
 }
@@ -141,11 +147,6 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
 fn begin(job: &Job, watch: &Watch) -> Result<(Vec<Selected>, Vec<Result<Plan>>)> {
     let selected = select(job, watch)?;
     let plans = plan_all(job, &selected.iter().collect::<Vec<_>>(), &[], watch)?;
-    let targets: Vec<_> =
-        selected.iter().zip(&plans).filter(|(_, plan)| plan.is_ok()).map(|(it, _)| &it.target).collect();
-    if !targets.is_empty() {
-        job.destination.prepare(&targets, watch)?;
-    }
     Ok((selected, plans))
 }
 
@@ -198,9 +199,9 @@ fn sync_stream(
             match ran {
                 Ok(committed) => {
                     *rows += committed.rows;
-                    is_filling = committed.more && (is_filling || plan.before.table.is_none());
+                    is_filling = committed.rest == Rest::OtherKeys && (is_filling || plan.before.table.is_none());
                     retry.reset();
-                    Ok(committed.more)
+                    Ok(committed.rest != Rest::Nothing)
                 }
                 Err(error) if error.code == Code::OutOfRange && may_survey => {
                     surveyed = Some(attempt.survey(watch)?);

@@ -8,6 +8,7 @@ mod dedupe;
 mod engine;
 mod evolve;
 mod lookback;
+mod order;
 mod plan;
 mod pool;
 mod position;
@@ -18,8 +19,8 @@ mod stream;
 mod watch;
 
 pub use connector::{
-    Address, Change, Connectors, Destination, Emit, Existing, Inspection, Load, Read, Reader, Reading, Record, Shape,
-    Source, Table, Traits,
+    Address, Change, Connectors, Destination, Emit, Existing, Inspection, Load, Read, Reader, Reading, Record, Rest,
+    Shape, Source, Table, Traits,
 };
 pub use dedupe::hash_row;
 pub use engine::{Job, Preview, Progress, preview, sync};

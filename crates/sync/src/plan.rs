@@ -41,6 +41,15 @@ pub(crate) fn plan(
     let found = |at: usize, column: &Column| surveyed.get(at).cloned().flatten().map(|kind| column.with_kind(kind));
     let columns =
         shape.columns.iter().enumerate().map(|(at, column)| found(at, column).unwrap_or_else(|| column.clone()));
+    // A guess must not make one key of 1.1 and 1.10, nor respell what goes from one file of text to another.
+    let stays_text = |column: &Column| {
+        let is_fraction_in_key = key.contains(&column.name) && column.kind.is_number() && column.kind != Kind::Int64;
+        column.guessed
+            && job.source.is_files()
+            && Some(&column.name) != stream.cursor.as_ref()
+            && (is_fraction_in_key || !traits.has_types)
+    };
+    let columns = columns.map(|column| if stays_text(&column) { column.with_kind(Kind::Text) } else { column });
     let columns = columns.chain((mode == WriteMode::Replace).then(|| Column::new(FILE_COLUMN, Kind::Text)));
     let columns = columns.map(|column| Column { nullable: column.nullable && !key.contains(&column.name), ..column });
     let columns: Vec<_> = columns.map(|column| job.destination.store_as(&column)).collect();

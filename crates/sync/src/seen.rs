@@ -26,10 +26,22 @@ pub(crate) struct Remembered {
     hashes: String,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A row that came twice would be there twice.
+    Append,
+    /// Only to save work.
+    Merge,
+    /// A merge in which a key may come twice. Rows of the window must compete again with a late one of their key, but
+    /// one with no cursor must not: the row that beat it may have left the window.
+    Repeats,
+}
+
 pub(crate) struct Seen {
     names: Vec<String>,
     cursor: usize,
     may_forget: bool,
+    only_nulls: bool,
     /// Sorted. Each stands for one row, and is taken when that row comes again.
     earlier: Vec<u128>,
     taken: std::collections::HashMap<usize, usize>,
@@ -43,8 +55,9 @@ impl Seen {
         columns: &[Column],
         cursor: &str,
         earlier: Option<&Remembered>,
-        may_forget: bool,
+        purpose: Purpose,
     ) -> Result<Self> {
+        let (may_forget, only_nulls) = (purpose == Purpose::Merge, purpose == Purpose::Repeats);
         let names: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
         let place = |name: &str| names.iter().position(|known| known == name);
         let earlier_columns =
@@ -53,7 +66,16 @@ impl Seen {
         let bytes = BASE64.decode(hashes).map_err(Error::internal)?;
         let earlier = bytes.as_chunks().0.iter().map(|hash| u128::from_be_bytes(*hash)).collect();
         let cursor = place(cursor).unwrap_or_default();
-        Ok(Self { names, cursor, may_forget, earlier, taken: Default::default(), earlier_columns, next: Vec::new() })
+        Ok(Self {
+            names,
+            cursor,
+            may_forget,
+            only_nulls,
+            earlier,
+            taken: Default::default(),
+            earlier_columns,
+            next: Vec::new(),
+        })
     }
 
     /// Takes off the last column, which marks the rows of the next window, and keeps the rows that are new.
@@ -64,7 +86,7 @@ impl Seen {
         let mut keep = Vec::with_capacity(batch.num_rows());
         for row in 0..batch.num_rows() {
             let remembers = again.value(row) && !(self.may_forget && self.next.len() > MOST_FOR_A_MERGE);
-            if self.earlier.is_empty() && !remembers {
+            if self.earlier.is_empty() && !remembers || self.only_nulls && cells[self.cursor].get(row).is_some() {
                 keep.push(true);
                 continue;
             }
@@ -85,7 +107,7 @@ impl Seen {
         }
         if self.next.len() > MOST {
             return Err(Error::precondition("more than 20 million rows would be read again by the next sync")
-                .remedy("merge on a `key`, or choose a `cursor` with fewer ties and NULLs"));
+                .remedy("merge on a `key`; or choose a `cursor` with fewer ties and NULLs, and sync while no old transaction is open"));
         }
         arrow_select::filter::filter_record_batch(&batch, &BooleanArray::from(keep)).map_err(arrow_error)
     }

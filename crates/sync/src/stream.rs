@@ -10,9 +10,9 @@ use crate::engine::Budget;
 use crate::plan::Plan;
 use crate::position::Position;
 use crate::queue::Queue;
-use crate::seen::Seen;
+use crate::seen::{Purpose, Seen};
 use crate::select::Selected;
-use crate::{Input, Job, Load, Read, Reader, Reading, Watch};
+use crate::{Input, Job, Load, Read, Reader, Reading, Rest, Watch};
 
 pub(crate) struct Attempt<'a> {
     pub job: &'a Job,
@@ -24,7 +24,7 @@ pub(crate) struct Attempt<'a> {
 
 pub(crate) struct Committed {
     pub rows: u64,
-    pub more: bool,
+    pub rest: Rest,
 }
 
 /// Told how many rows to expect, and of each batch that is read.
@@ -69,15 +69,26 @@ impl Attempt<'_> {
 
     pub(crate) fn run(&self, meter: &dyn Meter, watch: &Watch) -> Result<Committed> {
         let (Self { job, chosen, plan, .. }, request, watch) = (self, self.request(), &watch.child());
-        let Reading { readers, position: source, more, expected_rows, files, notes } =
+        let Reading { readers, position: source, rest, expected_rows, files, notes } =
             job.source.read(&request, watch)?;
         meter.expect(expected_rows);
         notes.iter().for_each(|note| meter.note(note));
+        if let Some(other) =
+            plan.before.records.first().filter(|_| {
+                plan.mode == WriteMode::Append && plan.before.records.iter().all(|it| it.owner != plan.owner)
+            })
+        {
+            meter.note(&format!("it is appended from its start to rows from another writer: {}", other.owner));
+        }
 
         let cursor = chosen.stream.cursor.as_deref().filter(|_| !job.source.is_files());
-        // With repeats, a row that came before must compete again with a late one of its key.
-        let earlier = plan.position.as_ref().and_then(|it| it.seen.as_ref()).filter(|_| !self.has_repeats());
-        let seen = cursor.map(|cursor| Seen::new(&plan.columns, cursor, earlier, plan.mode == WriteMode::Merge));
+        let earlier = plan.position.as_ref().and_then(|it| it.seen.as_ref());
+        let purpose = match plan.mode {
+            _ if self.has_repeats() => Purpose::Repeats,
+            WriteMode::Merge => Purpose::Merge,
+            _ => Purpose::Append,
+        };
+        let seen = cursor.map(|cursor| Seen::new(&plan.columns, cursor, earlier, purpose));
         let seen = seen.transpose()?.map(Mutex::new);
         let position = || Position {
             work: job.work.clone(),
@@ -124,7 +135,7 @@ impl Attempt<'_> {
             }
             contain(write).map_err(fail)
         })?;
-        Ok(Committed { rows, more })
+        Ok(Committed { rows, rest })
     }
 
     /// Moves one reader's rows to the queue, less those that must not be written.

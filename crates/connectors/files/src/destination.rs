@@ -73,7 +73,17 @@ impl FileDestination {
         match self.place {
             _ if !path.try_exists().at(path)? => Ok(Vec::new()),
             Place::Folder(_) => {
-                Ok(listing::entries(path)?.into_iter().filter(|path| Format::of(path) == Some(self.format)).collect())
+                let entries = listing::entries(path)?;
+                let is_other_data =
+                    |path: &&PathBuf| path.is_dir() || Format::of(path).is_some_and(|it| it != self.format);
+                if let Some(other) = entries.iter().find(is_other_data) {
+                    let error = Error::precondition(format!(
+                        "it holds {}, which readers would take for part of the stream",
+                        file_name(other)
+                    ));
+                    return Err(error.remedy("move that away, or choose another `table`")).at(path);
+                }
+                Ok(entries.into_iter().filter(|path| Format::of(path).is_some()).collect())
             }
             _ if path.is_file() => Ok(vec![path.into()]),
             _ => Err(Error::invalid("it isn't an ordinary file").remedy("use `-` for standard output")).at(path),
@@ -89,7 +99,7 @@ impl FileDestination {
         let Some(newest) = files.last() else { return Ok(Inspection { stamp, ..Inspection::default() }) };
         let latest = journal.map(|journal| journal.latest).unwrap_or_default();
         let last = folder.join(&latest.file);
-        let is_edited = last.is_file() && fingerprint(&last)? != latest.fingerprint;
+        let is_edited = !latest.file.is_empty() && (!last.is_file() || fingerprint(&last)? != latest.fingerprint);
         let has_strangers =
             matches!(self.place, Place::Folder(_)) && files.iter().any(|file| part_number(file).is_none());
         // A file that can't be read can still be overwritten. Anything else will read it, and say why it can't.
@@ -102,7 +112,7 @@ impl FileDestination {
         let (created, origins) =
             (latest.created && !is_edited && !has_strangers, files.iter().map(|file| origin(file)).collect());
         Ok(Inspection {
-            table: Some(Existing { columns, key: Vec::new(), created, origins }),
+            table: Some(Existing { columns, key: Vec::new(), created, origins, parents: Vec::new() }),
             records: latest.records,
             stamp,
             is_edited,
@@ -141,6 +151,16 @@ impl FileDestination {
         Ok(rows.into_inner())
     }
 
+    fn refuse_to_reshape(&self, file: &Path) -> Result<()> {
+        match codec(self.format).can_rewrite(file)? {
+            true => Ok(()),
+            false => Err(Error::precondition(
+                "adding to it would change the types, the separator or the encoding that it has",
+            )
+            .remedy("write to a new file")),
+        }
+    }
+
     fn commit(&self, load: &Load, input: &Input, watch: &Watch) -> Result<u64> {
         let path = self.path(load.target);
         let (state, folder) = self.folders(&path);
@@ -155,6 +175,14 @@ impl FileDestination {
         let is_idle = keeps_rows && load.changes.is_empty() && load.mode != WriteMode::Replace && input.is_empty()?;
         let mut manifest =
             Manifest { created: load.before.table.as_ref().is_none_or(|table| table.created), ..Manifest::default() };
+        if keeps_rows && !is_idle && !manifest.created {
+            // A new part only has to look like the others.
+            files
+                .iter()
+                .rev()
+                .take(if adds_a_part { 1 } else { files.len() })
+                .try_for_each(|file| self.refuse_to_reshape(file).at(file))?;
+        }
         let (mut data, mut rows) = (None, 0);
         if is_idle {
             manifest.file = journal.latest.file.clone();
@@ -200,7 +228,15 @@ impl Destination for FileDestination {
     fn traits(&self) -> Traits {
         let cores = std::thread::available_parallelism().map_or(1, Into::into);
         let is_atomic = !matches!(self.place, Place::StandardOutput);
-        Traits { system: None, has_schemas: false, is_database: false, is_atomic, readers: cores, writers: cores }
+        Traits {
+            system: None,
+            has_schemas: false,
+            has_types: codec(self.format).has_types(),
+            is_database: false,
+            is_atomic,
+            readers: cores,
+            writers: cores,
+        }
     }
 
     fn place(&self, target: &Table) -> String {

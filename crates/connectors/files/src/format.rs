@@ -28,6 +28,9 @@ pub(crate) trait Codec: Sync {
     /// Whether a file says what types its columns have.
     fn has_types(&self) -> bool;
 
+    /// Whether reading someone else's file and writing it again would leave its types and its dialect as they are.
+    fn can_rewrite(&self, path: &Path) -> Result<bool>;
+
     /// Writes a whole file.
     fn write(&self, out: &mut (dyn Write + Send), columns: &[Column], batches: &Batches) -> Result<()>;
 }

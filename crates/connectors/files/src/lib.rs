@@ -6,6 +6,7 @@ mod format;
 mod listing;
 mod manifest;
 mod parquet;
+mod partitions;
 mod rewrite;
 mod source;
 

@@ -115,6 +115,11 @@ impl Root {
             }
             return Ok(self.stream(within)?.into_iter().filter(is_named).collect());
         }
+        let is_partition =
+            |path: &PathBuf| path.is_dir() && crate::partitions::of_folder(&self.relative(path)).is_some();
+        if name == "*" && self.matches(name).is_ok_and(|all| !all.is_empty() && all.iter().all(is_partition)) {
+            return Ok(self.stream(name)?.into_iter().collect());
+        }
         // Files that arrive over time, or that are given one table, belong together.
         if entry.is_some_and(|entry| is_glob(name) && (entry.table.is_some() || entry.sync == SyncMode::Incremental)) {
             return Ok(self.stream(name)?.into_iter().collect());

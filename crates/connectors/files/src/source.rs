@@ -15,7 +15,7 @@ use tidemill_sync::{Address, Emit, Read, Reading, Shape, Source, Table, Watch};
 
 use crate::format::{Codec, codec};
 use crate::listing::Root;
-use crate::{At, origin};
+use crate::{At, origin, partitions};
 
 /// A file system's clock ticks coarsely, so a file this fresh could change again and keep its times.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -85,7 +85,8 @@ impl FileSource {
             Error::invalid(format!("the extension of {name} doesn't name one format"))
                 .remedy("say `format: csv` or `format: parquet` (`--format` for `copy`)")
         })?;
-        let (columns, origins) = (codec(format).columns(&paths)?, paths.iter().map(|path| origin(path)).collect());
+        let (mut columns, origins) = (codec(format).columns(&paths)?, paths.iter().map(|path| origin(path)).collect());
+        partitions::add_columns(paths.iter().map(|path| self.root.relative(path)), &mut columns);
         let detail = serde_json::to_value(Detail { format, paths })
             .map_err(|_| Error::invalid("a file's name isn't UTF-8").remedy("rename it"))?;
         Ok(Shape { columns, origins, detail, ..Shape::default() })
@@ -121,6 +122,7 @@ impl FileSource {
             (&read.columns[..read.shape.columns.len()], self.root.relative(path), schema(read.columns));
         codec.read(path, own, &mut |batch| {
             let mut arrays = batch.columns().to_vec();
+            partitions::fill(&name, own, &mut arrays)?;
             arrays.resize_with(read.columns.len(), || Arc::new(StringArray::new_repeated(&name, batch.num_rows())));
             emit(Batch::Arrow(RecordBatch::try_new(schema.clone(), arrays).map_err(arrow_error)?))
         })

@@ -47,6 +47,8 @@ pub(crate) struct Relation {
     pub key: Vec<String>,
     /// The columns that an index starts with.
     pub indexed: Vec<String>,
+    /// The origins of the relations that its foreign keys refer to.
+    pub parents: Vec<String>,
     /// What [`signature`] gave at the time.
     pub signature: String,
 }
@@ -63,12 +65,14 @@ pub(crate) fn signature(name: &str) -> String {
 /// The relations with these quoted names, where they exist.
 pub(crate) fn relations(session: &Session, names: &[String]) -> Result<Vec<Option<Relation>>> {
     let ids = format!("ARRAY[{}]::oid[]", joined(names, ",", |name| format!("to_regclass({})", literal(name))));
+    let origin = "concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database(), '')";
     let rows = session.rows(&format!(
-        "SELECT 'class', c.oid, c.relkind, concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database(), c.oid), t.at
+        "SELECT 'class', c.oid, c.relkind, {origin} || c.oid, t.at
          FROM unnest({ids}) WITH ORDINALITY t (id, at) JOIN pg_class c ON c.oid = t.id;
          SELECT 'column', attrelid, attname, atttypid, atttypmod, format_type(atttypid, atttypmod), attnotnull, attnum
          FROM pg_attribute WHERE attrelid = ANY ({ids}) AND attnum > 0 AND NOT attisdropped ORDER BY attrelid, attnum;
-         SELECT 'index', indrelid, indkey, indnkeyatts, indisprimary FROM pg_index WHERE indrelid = ANY ({ids}) AND indisvalid"
+         SELECT 'index', indrelid, indkey, indnkeyatts, indisprimary FROM pg_index WHERE indrelid = ANY ({ids}) AND indisvalid;
+         SELECT 'parent', conrelid, {origin} || confrelid FROM pg_constraint WHERE conrelid = ANY ({ids}) AND contype = 'f'"
     ))?;
     let of = |what| rows.iter().filter(move |row| row.get(0) == Some(what));
     let customs = customs(session, of("column").map(|row| row.number(3)))?;
@@ -94,6 +98,7 @@ pub(crate) fn relations(session: &Session, names: &[String]) -> Result<Vec<Optio
             relation.key = names;
         }
     }
+    of("parent").for_each(|row| found.entry(row.number(1)).or_default().parents.push(row.text(2)));
     let places: HashMap<usize, u32> = of("class").map(|row| (row.number(4), row.number(1))).collect();
     Ok((1..=names.len()).map(|at| found.get(places.get(&at)?).cloned()).collect())
 }

@@ -40,6 +40,15 @@ impl PostgresDestination {
         target.schema.as_ref().or(self.default_schema.get()).map_or("public", String::as_str)
     }
 
+    fn prepare(&self, schema: &str, watch: &Watch) -> Result<()> {
+        let mut prepared = self.prepared.lock();
+        if !prepared.contains(schema) {
+            self.server.with(watch, |session| state::create(session, schema))?;
+            prepared.insert(schema.into());
+        }
+        Ok(())
+    }
+
     fn inspect_with(&self, session: &Session, targets: &[&Table]) -> Result<Vec<Result<Inspection>>> {
         if self.default_schema.get().is_none() && targets.iter().any(|target| target.schema.is_none()) {
             _ = self.default_schema.set(session.row("SELECT coalesce(current_schema(), 'public')")?.text(0));
@@ -64,7 +73,7 @@ impl PostgresDestination {
 }
 
 fn inspection(place: &str, relation: Option<Relation>, kept: Kept) -> Result<Inspection> {
-    let Some(Relation { id, kind, origin, columns, declared, key, .. }) = relation else {
+    let Some(Relation { id, kind, origin, columns, declared, key, parents, .. }) = relation else {
         return Ok(Inspection { stamp: kept.stamp(0), ..Inspection::default() });
     };
     if kind != "r" && kind != "p" {
@@ -81,7 +90,7 @@ fn inspection(place: &str, relation: Option<Relation>, kept: Kept) -> Result<Ins
         Column { guessed: false, ..column }
     };
     let columns = columns.into_iter().zip(declared).map(as_declared).collect();
-    let table = Existing { columns, key, created: kept.created, origins: vec![origin] };
+    let table = Existing { columns, key, created: kept.created, origins: vec![origin], parents };
     Ok(Inspection { table: Some(table), stamp: kept.stamp(id), records: kept.records, is_edited: false })
 }
 
@@ -90,6 +99,7 @@ impl Destination for PostgresDestination {
         Traits {
             system: Some(SYSTEM),
             has_schemas: true,
+            has_types: true,
             is_database: true,
             is_atomic: true,
             readers: 1,
@@ -113,19 +123,8 @@ impl Destination for PostgresDestination {
         self.server.with(watch, |session| self.inspect_with(session, targets))
     }
 
-    fn prepare(&self, targets: &[&Table], watch: &Watch) -> Result<()> {
-        for schema in targets.iter().map(|target| self.schema(target)) {
-            let mut prepared = self.prepared.lock();
-            if !prepared.contains(schema) {
-                self.server.with(watch, |session| state::create(session, schema))?;
-                prepared.insert(schema.into());
-            }
-        }
-        Ok(())
-    }
-
     fn write(&self, load: &Load, input: &Input, watch: &Watch) -> Result<u64> {
-        self.prepare(&[load.target], watch)?;
+        self.prepare(self.schema(load.target), watch)?;
         self.server.with(watch, |session| Transaction::new(session, self.schema(load.target), load, input).run())
     }
 }

@@ -30,9 +30,13 @@ pub(crate) fn explain(error: &tokio_postgres::Error, server: &str) -> Error {
         (_, "42501") => (Code::PermissionDenied, "grant this user the privilege"),
         (_, "25006") => (Code::FailedPrecondition, "write to the primary server, and only read in a `query`"),
         (_, "42P01" | "42703" | "3F000") => (Code::NotFound, "check the name and its letter case"),
+        (_, "42701") => (Code::InvalidArgument, "rename the column at the source"),
         ("42", _) => (Code::InvalidArgument, ""),
         ("22", _) => (Code::OutOfRange, "correct the value at the source, or cast the column in a `query`"),
         (_, "23505") => (Code::FailedPrecondition, "choose a `key` that is unique, or use `write: merge`"),
+        (_, "23503") => {
+            (Code::FailedPrecondition, "sync the table that it refers to as well, or drop that foreign key")
+        }
         ("23", _) => (Code::FailedPrecondition, "correct the row at the source, or relax the destination's constraint"),
         ("0A" | "2B", _) => {
             (Code::FailedPrecondition, "make the change by hand, dropping and recreating what depends on the table")
@@ -50,7 +54,10 @@ fn broken_link(error: &tokio_postgres::Error) -> Error {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
     let is_rejected = cause.and_then(|cause| cause.get_ref()).is_some_and(|cause| cause.is::<rustls::Error>());
     let message = causes(error);
-    if is_rejected || message.contains("does not support TLS") {
+    if message.contains("UnsupportedCertVersion") {
+        Error::precondition("the server's certificate is of X.509 version 1, which can't be verified")
+            .remedy("issue it again with a subjectAltName, which makes it version 3")
+    } else if is_rejected || message.contains("does not support TLS") {
         Error::precondition(message)
             .remedy("check `sslmode` and `sslrootcert`, and that the host is the certificate's name")
     } else if message.contains("password missing") {

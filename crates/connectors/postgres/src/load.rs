@@ -9,7 +9,7 @@ use tidemill_sync::{Change, Input, Load, joined, quote};
 
 use crate::connection::{NEUTRAL, Session};
 use crate::encode::{Encoder, HEADER, TRAILER};
-use crate::publish::publish;
+use crate::publish::Target;
 use crate::{name_list, qualified, state, swap};
 
 /// The server only reports a bad row when its `COPY` ends, so a long load is several.
@@ -39,8 +39,12 @@ impl<'a> Transaction<'a> {
         let (taken, changed) = match load.mode {
             _ if load.before.table.is_none() => self.fill_new(target, load.columns).map(|rows| (rows, rows))?,
             WriteMode::Overwrite if swap::is_possible(self)? => swap::overwrite(self).map(|rows| (rows, rows))?,
-            WriteMode::Append if load.changes.is_empty() => self.copy(target, "").map(|rows| (rows, rows))?,
-            _ => self.through_stage()?,
+            mode => match Target::of(self)? {
+                found if mode == WriteMode::Append && load.changes.is_empty() && found.takes_every_column() => {
+                    self.copy(target, "").map(|rows| (rows, rows))?
+                }
+                found => self.through_stage(&found)?,
+            },
         };
         session.execute(&format!("{}; COMMIT", state::store(self.schema, load, &self.input.finish(taken)?)))?;
         Ok(changed)
@@ -64,7 +68,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    pub(crate) fn names(&self) -> String {
+    fn names(&self) -> String {
         joined(self.load.columns, ", ", |column| quote(&column.name))
     }
 
@@ -95,14 +99,14 @@ impl<'a> Transaction<'a> {
     }
 
     /// Loads a temporary table first, so that the target is locked for as short a time as can be.
-    fn through_stage(&self) -> Result<(u64, u64)> {
+    fn through_stage(&self, target: &Target) -> Result<(u64, u64)> {
         let columns = joined(self.load.columns, ", ", declaration);
         self.session.execute(&format!("CREATE TEMPORARY TABLE {STAGE} ({columns}) ON COMMIT DROP"))?;
         let rows = self.copy(STAGE, ", FREEZE")?;
         if self.load.mode == WriteMode::Overwrite {
             self.add_key(STAGE)?;
         }
-        let changed = publish(self, STAGE)?;
+        let changed = target.publish(STAGE)?;
         Ok((rows, if self.load.mode == WriteMode::Merge { changed } else { rows }))
     }
 

@@ -1,72 +1,170 @@
 //! Brings the rows of a working table into the target, in place.
 
-use tidemill_model::{Result, WriteMode};
-use tidemill_sync::{FILE_COLUMN, Load, joined, quote};
+use tidemill_model::{Error, Result, WriteMode};
+use tidemill_sync::{FILE_COLUMN, joined, quote};
 
-use crate::literal;
 use crate::load::Transaction;
+use crate::{literal, name_list};
 
-/// Returns how many rows that touched.
-pub(crate) fn publish(transaction: &Transaction, stage: &str) -> Result<u64> {
-    let Transaction { session, load, target, .. } = transaction;
-    transaction.alter()?;
-    let insert = insert(transaction, stage);
-    session.execute(&match load.mode {
-        WriteMode::Append => insert,
-        WriteMode::Merge => merge(transaction, stage)?,
-        WriteMode::Overwrite if is_keyed_alike(load) => {
-            let gone = format!("NOT EXISTS (SELECT FROM {stage} s WHERE {})", same_key(load));
-            format!("DELETE FROM {target} t WHERE {gone}; {}", merge(transaction, stage)?)
+/// What an existing target has that bears on how it is written.
+pub(crate) struct Target<'a> {
+    transaction: &'a Transaction<'a>,
+    takes_merge: bool,
+    has_triggers: bool,
+    /// Besides its primary key, it has a unique index or an exclusion constraint.
+    has_more_keys: bool,
+    is_referenced: bool,
+    /// A foreign key that changes its own table when a row here is deleted.
+    cascade: Option<String>,
+    /// The load's columns, less those that the target computes itself.
+    written: Vec<String>,
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn of(transaction: &'a Transaction) -> Result<Self> {
+        let found = transaction.session.row(&format!(
+            "SELECT current_setting('server_version_num')::int >= 150000 AND NOT relhasrules, relhastriggers,
+                 EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion) AND NOT indisprimary),
+                 referrers > 0, cascade,
+                 (SELECT json_agg(attname) FROM pg_attribute WHERE attrelid = c.oid AND attgenerated <> '')
+             FROM pg_class c, LATERAL (
+                 SELECT count(*) AS referrers, min(conname || ' of ' || conrelid::regclass)
+                     FILTER (WHERE confdeltype IN ('c', 'n', 'd') AND conrelid <> c.oid) AS cascade
+                 FROM pg_constraint WHERE confrelid = c.oid) keys
+             WHERE oid = {}::regclass",
+            literal(&transaction.target)
+        ))?;
+        let generated: Vec<String> = serde_json::from_str(found.get(5).unwrap_or("[]"))?;
+        let names = transaction.load.columns.iter().map(|column| column.name.clone());
+        Ok(Self {
+            transaction,
+            takes_merge: found.flag(0),
+            has_triggers: found.flag(1),
+            has_more_keys: found.flag(2),
+            is_referenced: found.flag(3),
+            cascade: found.get(4).map(Into::into),
+            written: names.filter(|name| !generated.contains(name)).collect(),
+        })
+    }
+
+    pub(crate) fn takes_every_column(&self) -> bool {
+        self.written.len() == self.transaction.load.columns.len()
+    }
+
+    /// Its primary key, if the load has those columns.
+    fn own_key(&self) -> &[String] {
+        let load = self.transaction.load;
+        let key = load.before.table.as_ref().map_or(&[][..], |table| &table.key);
+        if key.iter().all(|name| load.columns.iter().any(|column| column.name == *name)) { key } else { &[] }
+    }
+
+    fn is_keyed_alike(&self) -> bool {
+        let (own, ours) = (self.own_key(), self.transaction.load.key);
+        !own.is_empty() && own.len() == ours.len() && ours.iter().all(|name| own.contains(name))
+    }
+
+    /// Returns how many rows that touched.
+    pub(crate) fn publish(&self, stage: &str) -> Result<u64> {
+        let Transaction { session, load, target, .. } = self.transaction;
+        self.transaction.alter()?;
+        session.execute(&match load.mode {
+            WriteMode::Append => self.insert(stage),
+            // Looking each key up costs what changed; the planner would rather read all that is stored. A trigger's
+            // own queries must not be bound by that choice.
+            WriteMode::Merge if self.is_keyed_alike() && !self.has_triggers => {
+                format!(
+                    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; {}",
+                    self.merge(stage, load.key)
+                )
+            }
+            WriteMode::Merge => self.merge(stage, load.key),
+            WriteMode::Overwrite => self.overwrite(stage)?,
+            WriteMode::Replace => {
+                let files = joined(load.files, ", ", |file| literal(file));
+                format!(
+                    "DELETE FROM {target} WHERE {FILE_COLUMN} = ANY (ARRAY[{files}]::text[]); {}",
+                    self.insert(stage)
+                )
+            }
+        })
+    }
+
+    /// SQL that touches only the rows that differ, where a key tells which those are.
+    fn overwrite(&self, stage: &str) -> Result<String> {
+        let (target, key) = (&self.transaction.target, self.own_key());
+        if key.is_empty() {
+            if let Some(cascade) = &self.cascade {
+                let message =
+                    format!("emptying {target} would change another table, through the foreign key {cascade}");
+                return Err(Error::precondition(message)
+                    .remedy("give it a primary key that the source has, or use `write: merge`"));
+            }
+            return Ok(format!("DELETE FROM {target}; {}", self.insert(stage)));
         }
-        WriteMode::Overwrite => format!("DELETE FROM {target}; {insert}"),
-        WriteMode::Replace => {
-            let files = joined(load.files, ", ", |file| literal(file));
-            format!("DELETE FROM {target} WHERE {FILE_COLUMN} = ANY (ARRAY[{files}]::text[]); {insert}")
+        let check = if self.is_keyed_alike() {
+            String::new()
+        } else {
+            format!("ALTER TABLE {stage} ADD UNIQUE ({});", name_list(key))
+        };
+        let delete = |stays: &str| {
+            format!("{check} DELETE FROM {target} t WHERE NOT EXISTS (SELECT FROM {stage} s WHERE {stays})")
+        };
+        // Updates are checked row by row, so two rows could not swap the values of a unique column.
+        Ok(match self.has_more_keys && !self.is_referenced {
+            true => {
+                let stays = format!("{} AND NOT {}", same_key(key), differs(&self.written));
+                format!("{}; {}", delete(&stays), self.insert_new(stage, key))
+            }
+            false => format!("{}; {}", delete(&same_key(key)), self.merge(stage, key)),
+        })
+    }
+
+    fn insert(&self, stage: &str) -> String {
+        let (target, names) = (&self.transaction.target, name_list(&self.written));
+        format!("INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage} s")
+    }
+
+    fn insert_new(&self, stage: &str, key: &[String]) -> String {
+        format!(
+            "{} WHERE NOT EXISTS (SELECT FROM {} t WHERE {})",
+            self.insert(stage),
+            self.transaction.target,
+            same_key(key)
+        )
+    }
+
+    /// SQL that updates the rows that differ, and inserts those that are new.
+    fn merge(&self, stage: &str, key: &[String]) -> String {
+        let (target, same_key) = (&self.transaction.target, same_key(key));
+        let others: Vec<_> = self.written.iter().filter(|name| !key.contains(name)).cloned().collect();
+        let (set, differs) = (format!("SET ({}) = ROW({})", name_list(&others), of("s", &others)), differs(&others));
+        if others.is_empty() {
+            self.insert_new(stage, key)
+        } else if self.takes_merge {
+            format!(
+                "MERGE INTO {target} t USING {stage} s ON {same_key} WHEN MATCHED AND {differs} THEN UPDATE {set}
+                 WHEN NOT MATCHED THEN INSERT ({}) OVERRIDING SYSTEM VALUE VALUES ({})",
+                name_list(&self.written),
+                of("s", &self.written)
+            )
+        } else {
+            format!(
+                "UPDATE {target} t {set} FROM {stage} s WHERE {same_key} AND {differs}; {}",
+                self.insert_new(stage, key)
+            )
         }
-    })
+    }
 }
 
-fn is_keyed_alike(load: &Load) -> bool {
-    let existing = load.before.table.as_ref().map_or(&[][..], |table| &table.key);
-    !load.key.is_empty() && existing.len() == load.key.len() && load.key.iter().all(|name| existing.contains(name))
+fn of(table: &str, names: &[String]) -> String {
+    joined(names, ", ", |name| format!("{table}.{}", quote(name)))
 }
 
-fn same_key(load: &Load) -> String {
-    joined(load.key, " AND ", |name| format!("t.{0} = s.{0}", quote(name)))
+fn same_key(key: &[String]) -> String {
+    joined(key, " AND ", |name| format!("t.{0} = s.{0}", quote(name)))
 }
 
-fn insert(transaction: &Transaction, stage: &str) -> String {
-    let (target, names) = (&transaction.target, transaction.names());
-    format!("INSERT INTO {target} ({names}) OVERRIDING SYSTEM VALUE SELECT {names} FROM {stage} s")
-}
-
-/// SQL that updates the rows that differ, and inserts those that are new.
-fn merge(transaction: &Transaction, stage: &str) -> Result<String> {
-    let Transaction { session, load, target, .. } = transaction;
-    let found = session.row(&format!(
-        "SELECT current_setting('server_version_num')::int >= 150000 AND NOT relhasrules, relhastriggers
-         FROM pg_class WHERE oid = {}::regclass",
-        literal(target)
-    ))?;
-    let (takes_merge, has_triggers) = (found.flag(0), found.flag(1));
-    // Looking each key up costs what changed; the planner would rather read all that is stored. A trigger's own
-    // queries must not be bound by that choice.
-    let by_key = load.mode == WriteMode::Merge && is_keyed_alike(load) && !has_triggers;
-    let plan = if by_key { "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;" } else { "" };
-
-    let others = |prefix: &str| joined(load.other_columns(), ", ", |column| format!("{prefix}{}", quote(&column.name)));
-    let (same_key, has_others) = (same_key(load), load.other_columns().next().is_some());
-    let set = format!("SET ({}) = ROW({})", others(""), others("s."));
-    // Compared as stored, since not every type has an equals, and 1.0 is not 1.00.
-    let differs = format!("ROW({})::record *<> ROW({})::record", others("t."), others("s."));
-    Ok(if takes_merge {
-        let update = if has_others { format!("WHEN MATCHED AND {differs} THEN UPDATE {set}") } else { String::new() };
-        let values = joined(load.columns, ", ", |column| format!("s.{}", quote(&column.name)));
-        let insert = format!("INSERT ({}) OVERRIDING SYSTEM VALUE VALUES ({values})", transaction.names());
-        format!("{plan} MERGE INTO {target} t USING {stage} s ON {same_key} {update} WHEN NOT MATCHED THEN {insert}")
-    } else {
-        let update = format!("UPDATE {target} t {set} FROM {stage} s WHERE {same_key} AND {differs};");
-        let (update, insert) = (if has_others { &update } else { "" }, insert(transaction, stage));
-        format!("{plan} {update} {insert} WHERE NOT EXISTS (SELECT FROM {target} t WHERE {same_key})")
-    })
+/// Compared as stored, since not every type has an equals, and 1.0 is not 1.00.
+fn differs(names: &[String]) -> String {
+    format!("ROW({})::record *<> ROW({})::record", of("t", names), of("s", names))
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tidemill_model::{Code, Error, Result};
 use tidemill_sync::data::{BatchBuilder, Column, Kind};
-use tidemill_sync::{Emit, Read, Reader, Reading, Watch, joined};
+use tidemill_sync::{Emit, Read, Reader, Reading, Rest, Watch, joined};
 
 use crate::connection::{NEUTRAL, Session};
 use crate::cursor::{Cursor, Mark};
@@ -17,7 +17,7 @@ use crate::{PostgresSource, SYSTEM, catalog, literal, ranges};
 /// A first load commits about this much at a time.
 const PIECE_BYTES: u64 = 128 << 20;
 /// What a standby gives within the time that it lets a query hold up its recovery.
-const SHORT_RANGE_ROWS: u64 = 20_000;
+const SHORT_RANGE_BYTES: u64 = 4 << 20;
 
 pub(crate) struct Scan<'a> {
     source: &'a PostgresSource,
@@ -36,6 +36,12 @@ struct Size {
     rows: Option<u64>,
     /// Zero where the server can't read by page.
     pages: u64,
+}
+
+impl Size {
+    fn row_bytes(&self) -> u64 {
+        self.rows.map_or(256, |rows| (self.bytes / rows).max(32))
+    }
 }
 
 impl<'a> Scan<'a> {
@@ -79,10 +85,14 @@ impl<'a> Scan<'a> {
         let is_whole = cursor.is_none() || is_first || was_loading;
         let is_large = size.bytes > PIECE_BYTES || was_loading;
         if let Some(mark) = mark.as_mut().filter(|_| is_whole && read.in_pieces && has_key && is_large) {
-            let row_bytes = size.bytes / size.rows.unwrap_or(size.bytes / 256).max(1);
             let table = (scan.detail.rows.as_str(), &read.shape.key[..]);
-            let piece = ranges::of_keys(&session, table, loaded_to.as_deref(), PIECE_BYTES / row_bytes.max(1))?;
-            (scan.condition, reading.more, mark.loaded_to) = (piece.condition, piece.last.is_some(), piece.last);
+            let piece = ranges::of_keys(&session, table, loaded_to.as_deref(), PIECE_BYTES / size.row_bytes())?;
+            reading.rest = match piece.last {
+                Some(_) => Rest::OtherKeys,
+                None if was_loading => Rest::Changes,
+                None => Rest::Nothing,
+            };
+            (scan.condition, mark.loaded_to) = (piece.condition, piece.last);
         }
         reading.expected_rows = size.rows.filter(|_| is_whole);
         reading.position = mark.map(|mark| serde_json::json!(mark));
@@ -107,18 +117,20 @@ impl<'a> Scan<'a> {
         let lock =
             if "rpv".contains(kind) { format!("LOCK TABLE {rows} IN ACCESS SHARE MODE;") } else { String::new() };
         let found = session.row(&format!(
-            "{start} {lock} SELECT {}, pg_relation_size(oid), reltuples::bigint, current_setting('block_size'),
+            "{start} {lock} SELECT {}, bytes, tuples, pg_relation_size(oid) / current_setting('block_size')::int,
                  NOT relhassubclass AND current_setting('server_version_num')::int >= 140000
-             FROM pg_class WHERE oid = {}::regclass",
+             FROM pg_class c, LATERAL (
+                 SELECT sum(pg_table_size(oid)) AS bytes, sum(greatest(reltuples, 0))::bigint AS tuples FROM pg_class
+                 WHERE relkind <> 'p' AND oid = ANY (ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid)) || c.oid)) parts
+             WHERE oid = {}::regclass",
             catalog::signature(rows),
             literal(rows),
         ))?;
         if found.text(0) != *signature {
             return Err(Error::new(Code::Aborted, "its columns changed while it was about to be read"));
         }
-        let bytes: u64 = found.number(1);
-        let pages = if found.flag(4) { bytes / found.number::<u64>(3).max(1) } else { 0 };
-        Ok(Size { bytes, rows: Some(found.number(2)).filter(|rows| *rows > 0), pages })
+        let pages = if found.flag(4) { found.number(3) } else { 0 };
+        Ok(Size { bytes: found.number(1), rows: Some(found.number(2)).filter(|rows| *rows > 0), pages })
     }
 
     fn readers(self, first: Session<'a>, pages: u64) -> Result<Vec<Reader<'a>>> {
@@ -160,13 +172,8 @@ impl<'a> Scan<'a> {
     fn in_short_ranges(&self, session: Session, emit: Emit) -> Result<()> {
         let (mut gather, mut after) = (self.gather(), None);
         loop {
-            self.open(&session)?;
-            let range = ranges::of_keys(
-                &session,
-                (&self.detail.rows, &self.read.shape.key),
-                after.as_deref(),
-                SHORT_RANGE_ROWS,
-            )?;
+            let rows = SHORT_RANGE_BYTES / self.open(&session)?.row_bytes();
+            let range = ranges::of_keys(&session, (&self.detail.rows, &self.read.shape.key), after.as_deref(), rows)?;
             // Held back until the snapshot is let go, since the destination may be slow.
             let mut batches = Vec::new();
             let condition = format!("{} AND {}", self.condition, range.condition);

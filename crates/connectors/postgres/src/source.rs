@@ -18,6 +18,9 @@ use crate::scan::Scan;
 /// Apart from the destinations' pools, so that a read never waits for the write that waits for it.
 static POOLS: Pools<Connection> = Pools::new();
 
+const PROMISE: &str = "no late commit is lost; from a standby, a cached sequence or an application's clock, that holds \
+    within `lookback`; deletes are not seen";
+
 pub struct PostgresSource {
     pub(crate) server: Server,
     listed: OnceLock<Vec<Listed>>,
@@ -106,7 +109,12 @@ impl Source for PostgresSource {
             (None, Some(relation)) => Ok(table_shape(name, relation, stream)),
             (None, None) => Err(Error::not_found("it was dropped a moment ago")),
         };
-        Ok(names.into_iter().zip(relations).zip(streams).map(shape).collect())
+        let shapes = names.into_iter().zip(relations).zip(streams).map(shape);
+        let with_promise = |(shape, (_, stream)): (Result<Shape>, &(&Table, &Stream))| {
+            let promise = stream.cursor.iter().map(|_| PROMISE.into());
+            shape.map(|shape| Shape { notes: promise.chain(shape.notes).collect(), ..shape })
+        };
+        Ok(shapes.zip(streams).map(with_promise).collect())
     }
 
     fn survey(&self, read: &Read, watch: &Watch) -> Result<Vec<Kind>> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tidemill_model::{Result, WriteMode};
+use tidemill_model::{Code, Result, WriteMode};
 use tidemill_sync::{Load, Record};
 
 use crate::connection::Session;
@@ -26,13 +26,21 @@ pub(crate) fn create(session: &Session, schema: &str) -> Result<()> {
     let has_schema = session.row(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}; {exists}", lock(&name)))?.flag(0);
     let create_schema =
         if has_schema { String::new() } else { format!("CREATE SCHEMA {};", tidemill_sync::quote(schema)) };
-    session.execute(&format!(
+    let created = session.execute(&format!(
         "{create_schema} CREATE TABLE IF NOT EXISTS {name} (
              table_name name, owner text, position text NOT NULL, created boolean NOT NULL,
              table_id oid NOT NULL, state_id oid NOT NULL, commit_id bigint NOT NULL, PRIMARY KEY (table_name, owner));
          COMMIT"
-    ))?;
-    Ok(())
+    ));
+    created.map(drop).map_err(|error| match error.code {
+        Code::PermissionDenied => {
+            error.at(format_args!("can't create {name}, which holds positions")).remedy(match has_schema {
+                true => "grant this user CREATE on the schema",
+                false => "create the schema for this user, or choose another `namespace`",
+            })
+        }
+        _ => error,
+    })
 }
 
 /// What is kept about one table.

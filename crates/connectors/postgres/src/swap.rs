@@ -4,7 +4,7 @@ use tidemill_model::Result;
 use tidemill_sync::quote;
 
 use crate::load::Transaction;
-use crate::publish::publish;
+use crate::publish::Target;
 use crate::{literal, qualified};
 
 /// Whether the table is just as it was created, and nothing refers to it.
@@ -42,7 +42,7 @@ pub(crate) fn overwrite(transaction: &Transaction) -> Result<u64> {
     session.execute("SAVEPOINT swapping")?;
     if !(transaction.try_exclusive_lock(2)? && is_possible(transaction)?) {
         session.execute("ROLLBACK TO swapping")?;
-        publish(transaction, &new)?;
+        Target::of(transaction)?.publish(&new)?;
         return session.execute(&format!("DROP TABLE {new}")).map(|_| rows);
     }
     let key = session.rows(&format!(

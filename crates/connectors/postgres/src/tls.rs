@@ -109,7 +109,7 @@ impl ServerCertVerifier for Verifier {
                 roots.add_parsable_certificates(trusted.iter().cloned());
                 verify_server_cert_signed_by_trust_anchor(&parsed, &roots, chain, now, self.algorithms.all)?;
             }
-            if self.checks_name {
+            if self.checks_name && !has_only_common_name(certificate, name) {
                 verify_server_name(&parsed, name)?;
             }
         }
@@ -143,5 +143,34 @@ impl Verifier {
     /// Where any certificate will do, its signature proves nothing, and an old (X.509 v1) one could not be parsed.
     fn signature(&self, verify: impl FnOnce() -> Verdict<HandshakeSignatureValid>) -> Verdict<HandshakeSignatureValid> {
         if self.trusted.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
+
+/// As in libpq, a certificate that lists no host names goes by its subject's common name.
+fn has_only_common_name(certificate: &CertificateDer, name: &ServerName) -> bool {
+    /// The attribute's id in DER. Its string's tag, length and text follow.
+    const COMMON_NAME: &[u8] = &[6, 3, 0x55, 4, 3];
+    let Ok(parsed) = webpki::EndEntityCert::try_from(certificate) else { return false };
+    let (subject, name) = (parsed.subject(), name.to_str());
+    let mut attributes = (0..subject.len()).filter_map(|at| subject[at..].strip_prefix(COMMON_NAME));
+    let common = attributes.next().and_then(|rest| rest.get(2..2 + usize::from(*rest.get(1)?)));
+    parsed.valid_dns_names().next().is_none()
+        && common.is_some_and(|common| common.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_common_name_counts_only_where_no_host_is_listed() {
+        for (listed, host, expected) in
+            [(None, "DB.example", true), (None, "other.example", false), (Some("listed.example"), "db.example", false)]
+        {
+            let mut request = rcgen::CertificateParams::new(Vec::from_iter(listed.map(String::from))).unwrap();
+            request.distinguished_name.push(rcgen::DnType::CommonName, "db.example");
+            let certificate = request.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap();
+            assert_eq!(has_only_common_name(certificate.der(), &host.try_into().unwrap()), expected, "{host}");
+        }
     }
 }

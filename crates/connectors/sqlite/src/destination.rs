@@ -7,7 +7,7 @@ use rusqlite::{Connection, OpenFlags, OptionalExtension, params};
 use tidemill_model::{Error, Result, WriteMode};
 use tidemill_sync::data::Column;
 use tidemill_sync::{
-    Address, Destination, Existing, Input, Inspection, Load, Pool, Pools, Record, Table, Traits, Watch,
+    Address, Destination, Existing, Input, Inspection, Load, Pool, Pools, Record, Table, Traits, Watch, quote,
 };
 
 use crate::database::{Database, Outcome, heed};
@@ -74,9 +74,12 @@ impl SqliteDestination {
                 .into());
         }
         let ((columns, key), created) = (catalog::columns_and_key(connection, name)?, sql.contains(MARKER));
-        let current = kept.into_iter().filter(|(_, _, was_created, _)| *was_created == created);
+        let is_same_table = created || is_tagged(connection, name)?;
+        let current = kept.into_iter().filter(|(_, _, was_created, _)| *was_created == created && is_same_table);
+        let untyped = |column: Column| Column { guessed: matches!(column.type_name().as_str(), "" | "ANY"), ..column };
+        let (columns, origins) = (columns.into_iter().map(untyped).collect(), vec![self.database.origin(name)]);
         Ok(Inspection {
-            table: Some(Existing { columns, key, created, origins: vec![self.database.origin(name)] }),
+            table: Some(Existing { columns, key, created, origins, parents: Vec::new() }),
             records: current.map(|(owner, position, ..)| Record { owner, position }).collect(),
             stamp: stamp(&sql, last_commit),
             is_edited: false,
@@ -107,6 +110,16 @@ fn stamp(definition: &str, last_commit: i64) -> String {
     format!("{last_commit} {definition}")
 }
 
+/// An index that holds no rows. It goes with someone else's table when they drop it, and so does its position.
+fn tag(table: &str) -> String {
+    format!("_tidemill_tag_{table}")
+}
+
+fn is_tagged(connection: &Connection, table: &str) -> Outcome<bool> {
+    let query = "SELECT EXISTS (SELECT 1 FROM pragma_index_list(?1) WHERE name = ?2 COLLATE NOCASE)";
+    Ok(connection.query_row(query, [table, &tag(table)], |row| row.get(0))?)
+}
+
 fn store_position(connection: &Connection, load: &Load, position: &str) -> Outcome<()> {
     connection.execute_batch(CREATE_STATE)?;
     let (name, created) = (&load.target.name, load.before.table.as_ref().is_none_or(|table| table.created));
@@ -115,8 +128,13 @@ fn store_position(connection: &Connection, load: &Load, position: &str) -> Outco
          SELECT ?1, ?2, ?3, ?4, coalesce(max(commit_id), 0) + 1 FROM _tidemill_state WHERE table_name = ?1",
         params![name, load.owner, position, created],
     )?;
+    if !created && !is_tagged(connection, name)? {
+        let (tag, table) = (quote(&tag(name)), quote(name));
+        connection
+            .execute_batch(&format!("DROP INDEX IF EXISTS {tag}; CREATE INDEX {tag} ON {table} ((0)) WHERE 0"))?;
+    }
     // Once the rows of others are gone, so are their positions.
-    if load.mode == WriteMode::Overwrite || load.before.table.is_none() {
+    if load.mode == WriteMode::Overwrite || load.before.records.is_empty() {
         connection.execute("DELETE FROM _tidemill_state WHERE table_name = ?1 AND owner <> ?2", [name, load.owner])?;
     }
     Ok(())
@@ -124,7 +142,15 @@ fn store_position(connection: &Connection, load: &Load, position: &str) -> Outco
 
 impl Destination for SqliteDestination {
     fn traits(&self) -> Traits {
-        Traits { system: None, has_schemas: false, is_database: true, is_atomic: true, readers: 1, writers: 1 }
+        Traits {
+            system: None,
+            has_schemas: false,
+            has_types: true,
+            is_database: true,
+            is_atomic: true,
+            readers: 1,
+            writers: 1,
+        }
     }
 
     fn fold(&self, name: &str) -> String {

@@ -73,8 +73,9 @@ fn merge_statements(
         let columns = load.columns.iter().zip(1..).filter(|(column, _)| load.key.contains(&column.name) == in_key);
         joined(columns, separator, |(column, at)| format!("{} {operator} ?{at}", quote(&column.name)))
     };
-    let (same_key, set, differs) =
-        (terms(true, "=", " AND "), terms(false, "=", ", "), terms(false, "COLLATE BINARY IS NOT", " OR "));
+    // Keys that differ only by a collation are two rows, and the table's own constraint must say so.
+    let same_key = format!("{} AND {}", terms(true, "=", " AND "), terms(true, "COLLATE BINARY =", " AND "));
+    let (set, differs) = (terms(false, "=", ", "), terms(false, "COLLATE BINARY IS NOT", " OR "));
     let update =
         (!set.is_empty()).then(|| format!("UPDATE OR ABORT {table} SET {set} WHERE {same_key} AND ({differs})"));
     let insert = format!(
@@ -87,10 +88,24 @@ fn declaration(column: &Column) -> String {
     format!("{} {}{}", quote(&column.name), column.type_name(), if column.nullable { "" } else { " NOT NULL" })
 }
 
-fn create(connection: &Connection, table: &str, columns: &[Column], key: &[String]) -> Outcome<()> {
+fn parts(columns: &[Column], key: &[String]) -> impl Iterator<Item = String> {
     let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", joined(key, ", ", |name| quote(name))));
-    let parts = joined(columns.iter().map(declaration).chain(key), ",\n  ", |part| part);
+    columns.iter().map(declaration).chain(key)
+}
+
+fn create(connection: &Connection, table: &str, columns: &[Column], key: &[String]) -> Outcome<()> {
+    let parts = joined(parts(columns, key), ",\n  ", |part| part);
     Ok(connection.execute_batch(&format!("CREATE TABLE {table} ( {MARKER}\n  {parts}\n)"))?)
+}
+
+/// Whether its definition says nothing that making it anew would lose, such as a default or a check.
+fn is_as_created(connection: &Connection, table: &str) -> Outcome<bool> {
+    let query = "SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?1 COLLATE NOCASE";
+    let sql: String = connection.query_row(query, [table], |row| row.get(0))?;
+    let (columns, key) = crate::catalog::columns_and_key(connection, table)?;
+    let Some((_, definition)) = sql.split_once(MARKER) else { return Ok(false) };
+    let rest = parts(&columns, &key).fold(definition.to_owned(), |rest, part| rest.replacen(&part, "", 1));
+    Ok(rest.chars().all(|c| c.is_whitespace() || c == ',' || c == ')'))
 }
 
 fn alter(connection: &Connection, load: &Load, existing: &Existing) -> Outcome<()> {
@@ -105,7 +120,7 @@ fn alter(connection: &Connection, load: &Load, existing: &Existing) -> Outcome<(
     else {
         return Ok(());
     };
-    if !existing.created {
+    if !is_as_created(connection, &load.target.name)? {
         let error = Error::precondition(format!("column {name:?} of {table} is narrower than the source's"));
         return Err(error
             .remedy("widen it or let it be NULL, or drop the table so that the next sync loads it anew")

@@ -1,7 +1,7 @@
 //! Reads tables, views and queries. SQLite enforces no types, so every kind is a guess until the values bear it out.
 
 use rusqlite::{Connection, OpenFlags, params_from_iter};
-use tidemill_model::{Error, Result, Stream};
+use tidemill_model::{Code, Error, Result, Stream};
 use tidemill_sync::data::{BatchBuilder, Column, Kind, Value};
 use tidemill_sync::{Address, Emit, Read, Reading, Shape, Source, Table, Watch, joined, matching, quote, subquery};
 
@@ -33,13 +33,20 @@ fn best_kinds<'a>(
 ) -> Outcome<Vec<Kind>> {
     let mut candidates: Vec<_> = first.map(Candidates::new).collect();
     let mut statement = connection.prepare(query)?;
+    let names: Vec<_> = statement.columns().map(|column| column.name().to_owned()).collect();
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         for (at, candidates) in candidates.iter_mut().enumerate() {
             types::value(row.get_ref(at)?).into_iter().for_each(|value| candidates.see(value));
         }
     }
-    Ok(candidates.iter().map(Candidates::best).collect())
+    let best = |(candidates, name): (&Candidates, &String)| candidates.best().ok_or_else(|| mixed(name).into());
+    candidates.iter().zip(&names).map(best).collect()
+}
+
+fn mixed(column: &str) -> Error {
+    Error::new(Code::OutOfRange, format!("column {column:?} holds blobs among other values"))
+        .remedy("cast it to BLOB or to TEXT in a `query`")
 }
 
 impl SqliteSource {
@@ -69,6 +76,9 @@ impl SqliteSource {
                 shape.notes.push("no index starts with its cursor, so each sync scans it".into());
             }
         }
+        shape
+            .notes
+            .extend(stream.cursor.iter().map(|_| "a late row is found within `lookback`; deletes are not seen".into()));
         let declared: Vec<_> = shape.columns.iter().map(|column| types::kind_of(&column.type_name())).collect();
         let sample = format!("{} FROM {rows} LIMIT {SAMPLE_ROWS}", select(&shape.columns));
         for (column, kind) in
@@ -94,6 +104,12 @@ fn pump(connection: &Connection, read: &Read, window: Option<Window>, emit: Emit
         let mut bytes = 0;
         for (at, builder) in batch.columns.iter_mut().enumerate() {
             let value = types::value(row.get_ref(at)?);
+            if matches!(value, Some(Value::Bytes(_)))
+                && read.shape.columns[at].kind != Kind::Bytes
+                && columns[at].kind != Kind::Bytes
+            {
+                return Err(mixed(&columns[at].name).into());
+            }
             bytes += if let Some(Value::Text(bytes) | Value::Bytes(bytes)) = value { bytes.len() } else { 8 };
             builder.push_option(value)?;
         }

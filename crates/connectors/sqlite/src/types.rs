@@ -75,6 +75,7 @@ pub(crate) struct Candidates {
     /// Text is only taken for something else where the column's type says so.
     read_from_text: Vec<Kind>,
     is_empty: bool,
+    has_blob: bool,
 }
 
 impl Candidates {
@@ -84,17 +85,21 @@ impl Candidates {
             read_from_text.extend([Kind::Timestamp, Kind::TimestampTz]);
         }
         let kinds = [&read_from_text[..], &[Kind::Int64, Kind::Float64, Kind::Numeric, Kind::Bytes]].concat();
-        Self { kinds, read_from_text, is_empty: first.is_none() }
+        Self { kinds, read_from_text, is_empty: first.is_none(), has_blob: false }
     }
 
     pub(crate) fn see(&mut self, value: Value) {
         self.is_empty = false;
-        self.kinds.retain(|kind| {
-            (!matches!(value, Value::Text(_)) || self.read_from_text.contains(kind)) && value.fits(kind)
+        self.has_blob |= matches!(value, Value::Bytes(_));
+        self.kinds.retain(|kind| match value {
+            Value::Bytes(_) => *kind == Kind::Bytes,
+            Value::Text(_) => self.read_from_text.contains(kind) && *kind != Kind::Bytes && value.fits(kind),
+            _ => value.fits(kind),
         });
     }
 
-    pub(crate) fn best(&self) -> Kind {
-        self.kinds.first().filter(|_| !self.is_empty).cloned().unwrap_or(Kind::Text)
+    /// None for binary values among others: as text, they could not be told apart.
+    pub(crate) fn best(&self) -> Option<Kind> {
+        self.kinds.first().filter(|_| !self.is_empty).cloned().or((!self.has_blob).then_some(Kind::Text))
     }
 }

@@ -153,7 +153,7 @@ impl Builder {
     #[cold]
     pub fn refuse(&self, why: String) -> Error {
         Error::new(Code::OutOfRange, format!("column {:?}: {why}", self.name))
-            .remedy("correct the value, widen the destination's column, or cast the column to text in a `query`")
+            .remedy("correct the value, widen the destination's column, or, from a database, cast the column to text in a `query`")
     }
 
     /// Takes the values so far, and keeps as much room for the next ones.

@@ -207,3 +207,27 @@ fn of_writers_that_race_only_one_wins_each_row() {
         }
     }
 }
+
+#[test]
+fn a_row_with_no_cursor_never_comes_back_over_the_row_that_beat_it() {
+    for pair in pairs(
+        "CREATE TABLE t (k bigint, v text, c bigint); INSERT INTO t VALUES (1, 'old', NULL), (1, 'new', 5), (2, 'x', 5000)",
+    ) {
+        (0..2).for_each(|_| _ = pair.folder.ok(&pair.arguments(&["--cursor=c", "--key=k"])));
+        assert_eq!(pair.rows(), ["1|new|5", "2|x|5000"]);
+    }
+}
+
+#[test]
+fn someones_table_that_is_made_anew_is_loaded_again_in_full() {
+    for pair in pairs(KEYED).filter(|pair| !matches!(pair.destination, Place::Files(..))) {
+        pair.change("INSERT INTO t VALUES (9, 'far ahead', 99999)");
+        for _ in 0..2 {
+            pair.destination.execute(
+                &pair.folder,
+                "DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint PRIMARY KEY, name text, changed bigint)",
+            );
+            assert_eq!([pair.mirror(&["--cursor=changed"]), pair.mirror(&["--cursor=changed"])], [4, 0]);
+        }
+    }
+}

@@ -1,5 +1,13 @@
 //! Files as sources and destinations.
 
+use std::sync::Arc;
+
+use arrow_array::{
+    Array, ArrayRef, Date32Array, Int64Array, IntervalYearMonthArray, RecordBatch, TimestampNanosecondArray,
+    UInt64Array,
+};
+use parquet::arrow::ArrowWriter;
+
 use crate::places::{Place, file_rows, sqlite_rows};
 use crate::support::{Folder, PROGRAM, assert_has, said};
 
@@ -117,4 +125,78 @@ fn a_full_disk_is_named_and_leaves_the_old_rows() {
         assert_has(&said.err, &["resource_exhausted", "disk space"]);
         assert_eq!(destination.rows(&folder), ["1"]);
     }
+}
+
+#[test]
+fn text_is_not_respelled_in_a_key_or_on_its_way_to_csv() {
+    let (folder, text) =
+        (Folder::new(), "version,at,flag\n1.1,2027-01-01T10:00:00+02:00,T\n1.10,2027-01-01T10:00:00Z,false\n");
+    folder.write("t.csv", text);
+    assert_eq!(folder.ok(&["copy", "t.csv", "-"]), text);
+    folder.ok(&["copy", "t.csv", "to.db", "--key=version", "--write=merge"]);
+    assert_eq!(table(&folder, "SELECT version FROM t"), ["1.1", "1.10"]);
+}
+
+#[test]
+fn folders_named_for_a_value_give_their_column() {
+    for source in ["lake", "lake/t"] {
+        let folder = Folder::new();
+        folder.write("lake/t/year=2026/city=S%C3%A3o%20Paulo/a.csv", "v\n1\n");
+        folder.write("lake/t/year=2027/city=__HIVE_DEFAULT_PARTITION__/a.csv", "v\n2\n");
+        folder.ok(&["copy", source, "to.db"]);
+        assert_eq!(
+            table(&folder, "SELECT v, year + 1, typeof(year), city FROM t"),
+            ["1|2027|integer|São Paulo", "2|2028|integer|∅"]
+        );
+        assert_has(&folder.fails(&["copy", "to.db", "lake", "--write=overwrite"]), &["holds year=2026"]);
+    }
+}
+
+fn write_parquet(folder: &Folder, name: &str, column: impl Array + 'static) {
+    let batch = RecordBatch::try_from_iter([("a", Arc::new(column) as ArrayRef)]).unwrap();
+    let mut writer =
+        ArrowWriter::try_new(std::fs::File::create(folder.path(name)).unwrap(), batch.schema(), None).unwrap();
+    writer.write(&batch).and_then(|()| writer.close()).unwrap();
+}
+
+#[test]
+fn other_writers_parquet_is_read_exactly_or_refused() {
+    let folder = Folder::new();
+    write_parquet(&folder, "unsigned.parquet", UInt64Array::from(vec![u64::MAX]));
+    write_parquet(&folder, "nanos.parquet", TimestampNanosecondArray::from(vec![1]));
+    write_parquet(&folder, "infinite.parquet", Date32Array::from(vec![-i32::MAX]));
+    write_parquet(&folder, "months.parquet", IntervalYearMonthArray::from(vec![14]));
+    let read = ["unsigned", "nanos", "infinite"].map(|name| folder.ok(&["copy", &format!("{name}.parquet"), "-"]));
+    assert_eq!(read, ["a\n18446744073709551615\n", "a\n1970-01-01T00:00:00.000000001\n", "a\n-infinity\n"]);
+    assert_has(&folder.fails(&["copy", "months.parquet", "-"]), &["\"a\"", "INTERVAL"]);
+}
+
+#[test]
+fn someones_file_is_added_to_only_if_it_stays_in_its_form() {
+    let folder = Folder::new();
+    folder.write("new.csv", "a\n2\n");
+    folder.write("plain.csv", "a,b\n1,x\n");
+    folder.write("semicolons.csv", "a;b\n1;x\n3;y\n");
+    write_parquet(&folder, "plain.parquet", Int64Array::from(vec![1]));
+    write_parquet(&folder, "unsigned.parquet", UInt64Array::from(vec![1]));
+    for name in ["plain.csv", "plain.parquet"] {
+        folder.ok(&["copy", "new.csv", name, "--write=append"]);
+        assert_eq!(file_rows(&folder.path(name)).len(), 2);
+    }
+    for name in ["semicolons.csv", "unsigned.parquet"] {
+        let before = folder.read(name);
+        assert_has(&folder.fails(&["copy", "new.csv", name, "--write=append"]), &[name, "would change"]);
+        assert_eq!(folder.read(name), before);
+    }
+}
+
+#[test]
+fn an_append_notices_that_its_last_part_is_gone() {
+    let (folder, source) = (Folder::new(), Place::Sqlite("from.db"));
+    for sql in ["CREATE TABLE t (n integer); INSERT INTO t VALUES (1)", "INSERT INTO t VALUES (2)"] {
+        source.execute(&folder, sql);
+        folder.ok(&["copy", "from.db", "to", "--cursor=n"]);
+    }
+    std::fs::remove_file(folder.path("to/t/part-000002.parquet")).unwrap();
+    assert_has(&folder.fails(&["copy", "from.db", "to", "--cursor=n"]), &["re-sync"]);
 }

@@ -10,5 +10,6 @@ mod places;
 mod postgres;
 mod secrets;
 mod server;
+mod sqlite;
 mod support;
 mod types;

@@ -211,3 +211,72 @@ fn plan_shows_each_stream_and_warns_without_refusing() {
     );
     assert_eq!(destination.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");
 }
+
+#[test]
+fn a_refresh_deletes_nothing_from_a_table_that_refers_to_it() {
+    for (key, succeeds) in [("PRIMARY KEY", true), ("UNIQUE", false)] {
+        let (folder, destination) = (Folder::new(), Database::with(""));
+        folder.write("t.csv", "id,name\n1,a\n");
+        folder.ok(&["copy", "t.csv", &destination.url]);
+        destination.sql(&format!("ALTER TABLE t ADD {key} (id); CREATE TABLE notes (id bigint REFERENCES t (id) ON DELETE CASCADE); INSERT INTO notes VALUES (1)"));
+        folder.write("t.csv", "id,name\n1,b\n");
+        assert_eq!(folder.run(&["copy", "t.csv", &destination.url]).code == Some(0), succeeds);
+        folder.write("t.csv", "id,name\n1,b\n1,c\n");
+        folder.fails(&["copy", "t.csv", &destination.url]);
+        assert_eq!(destination.sql("SELECT name FROM t JOIN notes USING (id)"), if succeeds { "b" } else { "a" });
+    }
+}
+
+#[test]
+fn a_destination_with_the_sources_own_constraints_takes_its_rows() {
+    const SCHEMA: &str = "CREATE TABLE c (id integer PRIMARY KEY, boss integer REFERENCES c);
+        CREATE TABLE b (id integer PRIMARY KEY REFERENCES c, twice integer GENERATED ALWAYS AS (id * 2) STORED);
+        CREATE TABLE a (id integer PRIMARY KEY REFERENCES b, place integer UNIQUE);";
+    let rows =
+        "INSERT INTO c VALUES (1, 2), (2, NULL); INSERT INTO b VALUES (1), (2); INSERT INTO a VALUES (1, 1), (2, 2)";
+    let (folder, source) = (Folder::new(), Database::with(&format!("{SCHEMA} {rows}")));
+    let all = "SELECT * FROM a JOIN b USING (id) JOIN c USING (id) ORDER BY id";
+    for write in ["--write=append", "--write=merge", "--write=overwrite"] {
+        let destination = Database::with(SCHEMA);
+        folder.ok(&["copy", &source.url, &destination.url, write]);
+        source.sql("UPDATE a SET place = -place; UPDATE a SET place = 3 + place");
+        folder.ok(&["copy", &source.url, &destination.url, "--write=overwrite"]);
+        assert_eq!(destination.sql(all), source.sql(all));
+    }
+}
+
+#[test]
+fn a_schema_that_may_not_be_written_stops_only_its_own_streams() {
+    let source = Database::with(
+        "CREATE SCHEMA ok; CREATE SCHEMA no; CREATE TABLE ok.t AS SELECT 1 AS a; CREATE TABLE no.t AS SELECT 1 AS a",
+    );
+    let destination = Database::with("CREATE ROLE writer LOGIN PASSWORD 'p'; CREATE SCHEMA ok AUTHORIZATION writer");
+    let error = Folder::new().fails(&["copy", &source.url, &destination.url.replace("postgres@", "writer:p@")]);
+    assert_has(&error, &["stream no.t", "_tidemill_state", "create the schema"]);
+    assert_eq!(destination.sql("TABLE ok.t"), "1");
+}
+
+#[test]
+fn a_first_load_that_fails_goes_on_from_its_last_piece_and_catches_up() {
+    // Nearly empty pages make it large.
+    let source = Database::with(
+        "CREATE TABLE t (id integer PRIMARY KEY, v text, changed integer) PARTITION BY LIST (id);
+         CREATE TABLE part PARTITION OF t DEFAULT WITH (fillfactor = 10);
+         INSERT INTO t SELECT n, repeat('x', 500), n FROM generate_series(1, 20000) n; ANALYZE part",
+    );
+    let (folder, destination) = (
+        Folder::new(),
+        Database::with(
+            "CREATE TABLE t (id integer PRIMARY KEY CONSTRAINT early CHECK (id < 19000), v text, changed integer)",
+        ),
+    );
+    let copy = ["copy", &source.url, &destination.url, "--cursor=changed"];
+    folder.fails(&copy);
+    let loaded: u64 = destination.sql("ALTER TABLE t DROP CONSTRAINT early; SELECT count(*) FROM t").parse().unwrap();
+    assert!((10_000..19_000).contains(&loaded), "{loaded}");
+    source.sql("UPDATE t SET v = 'new', changed = 30000 WHERE id = 1; INSERT INTO t VALUES (0, 'low', 30000)");
+    assert_eq!(folder.json(&copy)[0]["rows"], 20_002 - loaded);
+    let (digest, fresh) = ("SELECT count(*), sum(hashtext(t::text)) FROM t", Database::with(""));
+    folder.ok(&["copy", &source.url, &fresh.url, "--cursor=changed"]);
+    assert_eq!([destination.sql(digest), fresh.sql(digest)], [source.sql(digest), source.sql(digest)]);
+}

@@ -121,6 +121,10 @@ impl Codec for Csv {
         column.with_kind(if matches!(column.kind, Kind::List(_)) { Kind::Text } else { column.kind.clone() })
     }
 
+    fn can_rewrite(&self, path: &Path) -> Result<bool> {
+        Ok(Sheet::open(path)?.is_plain)
+    }
+
     fn has_types(&self) -> bool {
         false
     }

@@ -18,11 +18,14 @@ const DELIMITERS: &[u8] = b",;\t|";
 pub(super) struct Sheet {
     pub names: Vec<String>,
     pub records: Records<Box<dyn Read>>,
+    /// It is UTF-8 with commas, and starts with its header.
+    pub is_plain: bool,
     /// Where every field is quoted, `""` is the only way to leave a number out.
     quotes_all: bool,
 }
 
-fn decoded(path: &Path) -> Result<impl Read + use<>> {
+/// The file's text in UTF-8, and whether it was saved so.
+fn decoded(path: &Path) -> Result<(impl Read + use<>, bool)> {
     let mut file = BufReader::with_capacity(SAMPLE_BYTES, File::open(path)?);
     // Only what is not ASCII tells encodings apart, and that may come late.
     let (mut detector, mut chunks) = (EncodingDetector::new(Iso2022JpDetection::Deny), 0);
@@ -34,17 +37,18 @@ fn decoded(path: &Path) -> Result<impl Read + use<>> {
     file.rewind()?;
     // UTF-8 passes as it is, so that a broken byte is an error and not a replacement character.
     let mut decoder = DecodeReaderBytesBuilder::new();
-    Ok(decoder
+    let text = decoder
         .encoding(Some(encoding).filter(|it| *it != UTF_8))
         .utf8_passthru(true)
         .bom_override(true)
         .strip_bom(true)
-        .build(file))
+        .build(file);
+    Ok((text, encoding == UTF_8))
 }
 
 impl Sheet {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let (mut text, mut sample) = (decoded(path)?, Vec::new());
+        let ((mut text, is_utf8), mut sample) = (decoded(path)?, Vec::new());
         text.by_ref().take(SAMPLE_BYTES as u64).read_to_end(&mut sample)?;
         let whole_lines =
             memchr::memrchr(b'\n', &sample).filter(|_| sample.len() == SAMPLE_BYTES).unwrap_or(sample.len());
@@ -55,7 +59,7 @@ impl Sheet {
         let mut records = Records::new(Box::new(Cursor::new(sample).chain(text)) as Box<dyn Read>, delimiter);
         loop {
             if !records.advance()? {
-                return Ok(Self { names: Vec::new(), records, quotes_all: false });
+                return Ok(Self { names: Vec::new(), records, is_plain: true, quotes_all: false });
             }
             let (count, filled) =
                 (records.fields().len(), records.fields().filter(|it| !it.text.trim_ascii().is_empty()).count());
@@ -65,7 +69,8 @@ impl Sheet {
             }
         }
         let quotes_all = records.fields().all(|field| field.is_quoted);
-        Ok(Self { names: names(records.fields()), records, quotes_all })
+        let is_plain = is_utf8 && delimiter == b',' && records.line == 1;
+        Ok(Self { names: names(records.fields()), records, is_plain, quotes_all })
     }
 
     /// Moves to the next row, if there is one.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Date32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, StringArray, make_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, Field, TimeUnit};
@@ -70,7 +70,19 @@ fn plain(array: &ArrayRef, field: &Field) -> Result<(ArrayRef, Kind), ArrowError
     if has_nanoseconds(array.data_type()) && is_finer(cast(array, &DataType::Int64)?) {
         return Ok((cast(&in_zone(array, "+00:00")?, &DataType::Utf8)?, Kind::Text));
     }
-    Ok((cast(array, &kind.arrow())?, kind))
+    Ok((with_our_infinity(cast(array, &kind.arrow())?), kind))
+}
+
+/// DuckDB writes minus infinity as the negative of the highest value, and not as the lowest.
+fn with_our_infinity(array: ArrayRef) -> ArrayRef {
+    if let Some(days) = array.as_primitive_opt::<Date32Type>() {
+        Arc::new(days.unary::<_, Date32Type>(|day| if day == -i32::MAX { i32::MIN } else { day }))
+    } else if let Some(times) = array.as_primitive_opt::<TimestampMicrosecondType>() {
+        let times = times.unary::<_, TimestampMicrosecondType>(|time| if time == -i64::MAX { i64::MIN } else { time });
+        Arc::new(times.with_data_type(array.data_type().clone()))
+    } else {
+        array
+    }
 }
 
 pub(super) fn convert(array: &ArrayRef, field: &Field, column: &Column) -> Result<ArrayRef> {

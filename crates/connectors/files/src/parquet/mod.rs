@@ -12,8 +12,9 @@ use arrow_array::{RecordBatch, new_null_array};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use convert::{convert, has_nanoseconds, kind_of};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
 use tidemill_model::{Code, Error, Result};
 use tidemill_sync::Watch;
 use tidemill_sync::data::{Column, Kind, arrow_error, schema};
@@ -44,6 +45,13 @@ fn open(path: &Path) -> Result<(File, ArrowReaderMetadata)> {
     // Parquet's own types are few; the Arrow types that a writer noted beside them are many, and add nothing.
     let (file, options) = (File::open(path)?, ArrowReaderOptions::new().with_skip_arrow_metadata(true));
     let metadata = ArrowReaderMetadata::load(&file, options.clone()).map_err(explain)?;
+    // The reader would drop its months.
+    let mut leaves = metadata.parquet_schema().columns().iter();
+    if let Some(interval) = leaves.find(|leaf| leaf.converted_type() == ConvertedType::INTERVAL) {
+        let error =
+            Error::invalid(format!("column {} is a Parquet INTERVAL, which can't be read exactly", interval.path()));
+        return Err(error.remedy("have the file's writer cast it to text"));
+    }
     // Spark's INT96 times reach the year 9999, which would wrap around in nanoseconds.
     let roots = metadata.parquet_schema().root_schema().get_fields().iter();
     let is_int96: Vec<_> = roots.map(|root| root.is_primitive() && root.get_physical_type() == Type::INT96).collect();
@@ -83,7 +91,13 @@ fn own_columns(path: &Path) -> Result<Vec<Column>> {
 fn raw_batches(path: &Path, take: Take) -> Result<()> {
     let (file, metadata) = open(path)?;
     let groups = metadata.metadata().row_groups().iter();
-    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
+    // A dictionary can make long values look short.
+    let bytes = |chunk: &ColumnChunkMetaData| {
+        chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0))
+    };
+    let row_bytes =
+        groups.map(|group| group.columns().iter().map(bytes).fold(0, i64::saturating_add) / group.num_rows().max(1));
+    let row_bytes = row_bytes.max().unwrap_or(0);
     let rows = (BATCH_BYTES / row_bytes.max(1)).clamp(1, 2048) as usize;
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata)
         .with_batch_size(rows)
@@ -169,6 +183,15 @@ impl Codec for Parquet {
             Kind::List(item) if matches!(**item, Kind::Opaque | Kind::Numeric) => Kind::List(Box::new(Kind::Text)),
             kind => kind.clone(),
         })
+    }
+
+    fn can_rewrite(&self, path: &Path) -> Result<bool> {
+        let noted = ArrowReaderMetadata::load(&File::open(path)?, ArrowReaderOptions::new()).map_err(explain)?;
+        let is_kept = |(field, column): (&Arc<Field>, Column)| match field.data_type() {
+            DataType::LargeUtf8 | DataType::Utf8View | DataType::LargeBinary | DataType::BinaryView => true,
+            other => other.equals_datatype(&column.kind.arrow()),
+        };
+        Ok(noted.schema().fields().iter().zip(own_columns(path)?).all(is_kept))
     }
 
     fn has_types(&self) -> bool {

@@ -1,0 +1,49 @@
+//! Folders named `column=value` hold a column that the files in them lack, as Hive, Spark and DuckDB write them.
+
+use std::path::Path;
+
+use arrow_array::ArrayRef;
+use percent_encoding::percent_decode_str;
+use tidemill_model::Result;
+use tidemill_sync::data::{Builder, Column, Kind, Value};
+
+const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// The name and the value that a folder's name holds, if it does.
+pub(crate) fn of_folder(name: &str) -> Option<(String, Option<String>)> {
+    let (column, value) = name.split_once('=').filter(|(column, _)| !column.is_empty())?;
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    Some((decoded(column), (value != NULL).then(|| decoded(value))))
+}
+
+fn of_file(relative: &str) -> impl Iterator<Item = (String, Option<String>)> {
+    Path::new(relative).parent().into_iter().flatten().filter_map(|folder| of_folder(folder.to_str()?))
+}
+
+/// Adds the columns that these files have by their folders: whole numbers if all values are, and otherwise text.
+pub(crate) fn add_columns(files: impl Iterator<Item = String>, columns: &mut Vec<Column>) {
+    let own = columns.len();
+    for (name, value) in files.flat_map(|file| of_file(&file).collect::<Vec<_>>()) {
+        let at = columns.iter().position(|column| column.name == name).unwrap_or(columns.len());
+        columns.resize_with(columns.len().max(at + 1), || Column::new(name.clone(), Kind::Int64));
+        if at >= own && value.is_some_and(|value| value.parse::<i64>().map(|number| number.to_string()) != Ok(value)) {
+            columns[at].kind = Kind::Text;
+        }
+    }
+}
+
+/// Fills those columns in for a batch of one file, where the file itself has nothing.
+pub(crate) fn fill(relative: &str, columns: &[Column], arrays: &mut [ArrayRef]) -> Result<()> {
+    for (name, value) in of_file(relative) {
+        let lacking = columns
+            .iter()
+            .zip(&mut *arrays)
+            .find(|(column, array)| column.name == name && array.null_count() == array.len());
+        if let Some(((column, array), value)) = lacking.zip(value) {
+            let mut builder = Builder::new(&name, &column.kind);
+            (0..array.len()).try_for_each(|_| builder.push(Value::Text(value.as_bytes())))?;
+            *array = builder.finish()?;
+        }
+    }
+    Ok(())
+}
