@@ -160,7 +160,7 @@ impl Bench<'_> {
                     (0..SMALL_TABLES).map(|n| part(&format!("small_{n}"))).collect::<String>()
                 };
                 // One stream of text holds them all, since `\.` ends each table's part.
-                let send = each(&|table| format!(" -c 'COPY {table} TO STDOUT' -c '\\echo \\\\.'"));
+                let send = each(&|table| format!(" -c 'COPY {table} TO STDOUT' -c 'SELECT $$\\.$$'"));
                 let take = each(&|table| format!("{} -c 'COPY {table} FROM STDIN'{}", create(table), key(table)));
                 format!("from{send} | into{take}")
             }
@@ -181,7 +181,7 @@ impl Bench<'_> {
             }
         };
         let psql = |name, database| {
-            format!("{name}() {{ \"$0\" -Xq1 -vON_ERROR_STOP=1 {} \"$@\"; }}", self.postgres.url(database))
+            format!("{name}() {{ \"$0\" -XAtq1 -vON_ERROR_STOP=1 {} \"$@\"; }}", self.postgres.url(database))
         };
         let mut shell = self.postgres.programs.command("/bin/sh");
         shell.arg("-c").arg(format!("{}; {}; {script}", psql("from", "source"), psql("into", "target")));
