@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidemill_model::{Decision, Document, Error, Kind, Name, PipelineId, Result};
-use tidemill_scheduler::Event;
+use tidemill_scheduler::{Event, clocks};
 use tidemill_spec::{Fault, File, Parsed};
 use tidemill_store::DocumentChange;
 
@@ -51,9 +52,12 @@ impl Workspace {
     pub fn apply(&self, files: &[File]) -> Result<Vec<Applied>> {
         let parsed = tidemill_spec::parse(files)?;
         let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
-        let applied = self.write(move |turn, workspace| match turn.dangling_reference(workspace, &documents)? {
-            Some(refusal) => Ok(Err(refusal)),
-            None => turn.apply(workspace, &documents).map(Ok),
+        let applied = self.write(move |turn, workspace| {
+            let now = now();
+            match turn.refusal(workspace, &documents, now)? {
+                Some(refusal) => Ok(Err(refusal)),
+                None => turn.apply(workspace, &documents, now).map(Ok),
+            }
         });
         applied?.map_err(|refusal| refuse(&parsed, refusal))
     }
@@ -77,6 +81,17 @@ impl Workspace {
 }
 
 impl Turn {
+    /// What only the store and the time of day can show to be wrong.
+    pub fn refusal(&self, workspace: &Name, documents: &[Document], now: Timestamp) -> Result<Option<Refusal>> {
+        let untimely = |(at, document): (usize, &Document)| {
+            let spec =
+                document.pipeline().filter(|it| it.schedule.iter().any(|rule| rule.at.or(rule.start).is_some()))?;
+            let (field, error) = clocks(&self.state, &PipelineId::new(workspace, document.name()), spec, now).err()?;
+            Some((at, Fault::new(&format!("spec.{field}"), error)))
+        };
+        Ok(self.dangling_reference(workspace, documents)?.or_else(|| documents.iter().enumerate().find_map(untimely)))
+    }
+
     pub fn dangling_reference(&self, workspace: &Name, documents: &[Document]) -> Result<Option<Refusal>> {
         let mut known: HashSet<_> = documents.iter().map(|it| (it.kind(), it.name())).collect();
         for (at, document) in documents.iter().enumerate() {
@@ -105,14 +120,14 @@ impl Turn {
         }
     }
 
-    fn apply(&mut self, workspace: &Name, documents: &[Document]) -> Result<Vec<Applied>> {
+    fn apply(&mut self, workspace: &Name, documents: &[Document], now: Timestamp) -> Result<Vec<Applied>> {
         // All that can fail comes before the first change.
         let prepared = documents.iter().map(|document| {
             let (change, version) = self.compare(workspace, document)?;
             let stored = (change != Change::Unchanged).then(|| self.catalog.seal(workspace, document, version));
             Ok((document, (change, version), stored.transpose()?))
         });
-        let (now, mut applied) = (now(), Vec::new());
+        let mut applied = Vec::new();
         for (document, compared, stored) in prepared.collect::<Result<Vec<_>>>()? {
             applied.push(self.decide(workspace, document, compared, now)?);
             if stored.is_some() {
@@ -129,7 +144,7 @@ impl Turn {
         workspace: &Name,
         document: &Document,
         (change, version): (Change, u32),
-        now: jiff::Timestamp,
+        now: Timestamp,
     ) -> Result<Applied> {
         let (resource, runs) = (document.kind().full_name(workspace, document.name()), self.output.runs.len());
         match document.pipeline() {

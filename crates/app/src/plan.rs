@@ -25,6 +25,8 @@ pub struct Planned {
     #[serde(flatten)]
     pub applied: Applied,
     pub differences: Vec<Difference>,
+    /// Its rule, in words.
+    pub schedule: Option<String>,
     pub next: Vec<DueTime>,
     pub streams: Vec<Preview>,
     pub warnings: Vec<String>,
@@ -44,10 +46,11 @@ impl Workspace {
         let parsed = tidemill_spec::parse(files)?;
         let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
         let mut turn = Turn::new(self.app.catalog.clone(), self.scratch_state(&documents)?);
-        if let Some(refusal) = turn.dangling_reference(&self.name, &documents)? {
+        let now = now();
+        if let Some(refusal) = turn.refusal(&self.name, &documents, now)? {
             return Err(refuse(&parsed, refusal));
         }
-        let mut plan = documents.iter().map(|it| self.plan_one(&mut turn, it)).collect::<Result<Vec<_>>>()?;
+        let mut plan = documents.iter().map(|it| self.plan_one(&mut turn, it, now)).collect::<Result<Vec<_>>>()?;
         for (at, streams) in self.previews(&documents) {
             match streams {
                 Ok(streams) => plan[at].streams = streams,
@@ -67,20 +70,29 @@ impl Workspace {
         Ok(State::restore(0, pipelines, Vec::new(), 0))
     }
 
-    fn plan_one(&self, turn: &mut Turn, document: &Document) -> Result<Planned> {
-        let now = now();
+    fn plan_one(&self, turn: &mut Turn, document: &Document, now: jiff::Timestamp) -> Result<Planned> {
         let applied = turn.decide(&self.name, document, turn.compare(&self.name, document)?, now)?;
-        let mut planned = Planned { applied, differences: vec![], next: vec![], streams: vec![], warnings: vec![] };
+        let mut planned =
+            Planned { applied, differences: vec![], schedule: None, next: vec![], streams: vec![], warnings: vec![] };
         if planned.applied.change == Change::Changed {
             let stored = serde_json::from_str(self.document(document.kind(), document.name())?.get())?;
             differ("", &stored, &serde_json::to_value(document.redacted())?, &mut planned.differences);
         }
         let state = turn.state.pipeline(&PipelineId::new(&self.name, document.name()));
         if let Some((spec, state)) = document.pipeline().zip(state) {
+            planned.schedule = spec.schedule.as_ref().map(Rule::to_string);
             planned.next = DueTime::of(state, now, DUE_TIMES_SHOWN);
             planned.warnings = spec.schedule.iter().flat_map(surprises).chain(self.unset_secrets(spec)).collect();
             if spec.rollout == Rollout::Manual && state.version != planned.applied.version {
                 planned.warnings.push(format!("runs keep to version {}, since its rollout is manual", state.version));
+            }
+            if let Some(owed) = state.clocks.iter().find_map(|clock| {
+                clock.next.filter(|next| next.due <= now && planned.applied.change == Change::Created)
+            }) {
+                planned.warnings.push(format!("every due time since {} will run, one after another", owed.due));
+            }
+            if planned.next.is_empty() && spec.schedule.iter().any(|rule| rule.end.or(rule.at).is_some()) {
+                planned.warnings.push("its rule has no due time left".into());
             }
             if state.pause.is_some() {
                 planned.warnings.push("it is paused, and stays so".into());
@@ -138,7 +150,8 @@ impl Workspace {
 fn surprises(rule: &Rule) -> Vec<String> {
     const HOUR: i64 = 3_600_000_000_000;
     let every = rule.every.map_or(0, |every| every.nanos());
-    let either_day = matches!(rule.cadence(), Ok(Cadence::Cron(cron)) if cron.matches_either_day());
+    let either_day =
+        rule.cadence().is_ok_and(|it| matches!(it.unbounded(), Cadence::Cron(cron) if cron.matches_either_day()));
     let surprises = [
         (
             every > HOUR || (every > 0 && rule.timezone.is_some()),

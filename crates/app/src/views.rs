@@ -65,7 +65,7 @@ impl DueTime {
 
     pub(crate) fn of(pipeline: &PipelineState, after: Timestamp, count: usize) -> Vec<Self> {
         let of_rule = |clock: &Clock| {
-            let zone = clock.cadence().zone();
+            let zone = clock.rule.zone(clock.cadence());
             clock.due_after(after).take(count.min(Self::MOST)).map(|time| Self::new(time, &zone)).collect::<Vec<_>>()
         };
         pipeline.clocks.iter().flat_map(of_rule).collect()

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::{Cron, Duration, Refusal};
+use crate::{Cron, Duration, Moment, Refusal, Repeat, Step, TimeOfDay, Weekday};
 
 const MACROS: [(&str, &str); 7] = [
     ("@yearly", "0 0 1 1 *"),
@@ -22,6 +22,17 @@ pub enum Cadence {
     /// Each multiple of the interval after the rule's anchor.
     Anchored(Duration),
     Cron(Box<Cron>),
+    Repeat(Box<Repeat>),
+    Once(Timestamp),
+    Bounded(Box<Bounded>),
+}
+
+/// Another cadence from `start` on, which is also its anchor, and short of `end`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bounded {
+    inner: Cadence,
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
 }
 
 /// A run of consecutive due times.
@@ -71,6 +82,45 @@ impl Cadence {
         Ok(Self::Cron(Box::new(Cron::parse(fields, zone, text)?)))
     }
 
+    pub fn repeat(step: Step, start: Option<Moment>, zone: TimeZone) -> Self {
+        Self::Repeat(Box::new(Repeat { step, zone, origin: start }))
+    }
+
+    pub fn hourly(minutes: &[u8], zone: TimeZone) -> Result<Self, Refusal> {
+        if minutes.is_empty() || minutes.iter().any(|minute| *minute > 59) {
+            return Err(Refusal("it takes one or more minutes from 0 to 59".into()));
+        }
+        let minutes: Vec<_> = minutes.iter().map(u8::to_string).collect();
+        Ok(Self::Cron(Box::new(Cron::parse(&format!("{} * * * *", minutes.join(",")), zone, "")?)))
+    }
+
+    /// On each day, or on one day of the week.
+    pub fn daily(time: TimeOfDay, only: Option<Weekday>, zone: TimeZone) -> Result<Self, Refusal> {
+        Ok(Self::Cron(Box::new(at_time_of_day(time, only, zone)?)))
+    }
+
+    pub fn monthly(day: u8, time: TimeOfDay, zone: TimeZone) -> Result<Self, Refusal> {
+        if !(1..=31).contains(&day) {
+            return Err(Refusal(format!("{day} isn't a day of the month: write 1 to 31")));
+        }
+        Ok(Self::Cron(Box::new(at_time_of_day(time, None, zone)?.on_day_or_last(day))))
+    }
+
+    /// Keeps the due times from `start`, included, to `end`, excluded.
+    #[must_use]
+    pub fn within(self, start: Option<Timestamp>, end: Option<Timestamp>) -> Self {
+        if start.or(end).is_none() { self } else { Self::Bounded(Box::new(Bounded { inner: self, start, end })) }
+    }
+
+    /// What it is without its bounds.
+    pub fn unbounded(&self) -> &Self {
+        if let Self::Bounded(bounded) = self { &bounded.inner } else { self }
+    }
+
+    pub fn start(&self) -> Option<Timestamp> {
+        if let Self::Bounded(bounded) = self { bounded.start } else { None }
+    }
+
     /// The first due time strictly after `after`. `anchor` is when the rule took effect.
     pub fn next(&self, anchor: Timestamp, after: Timestamp) -> Option<Timestamp> {
         let multiple = |origin: Timestamp, interval: Duration, after: Timestamp| {
@@ -82,6 +132,14 @@ impl Cadence {
             Self::Every(interval) => multiple(Timestamp::UNIX_EPOCH, *interval, after),
             Self::Anchored(interval) => multiple(anchor, *interval, after.max(anchor)),
             Self::Cron(cron) => cron.next(after),
+            Self::Repeat(repeat) => repeat.next(anchor, after),
+            Self::Once(time) => Some(*time).filter(|time| *time > after),
+            Self::Bounded(bounded) => {
+                let Bounded { inner, start, end } = &**bounded;
+                let next =
+                    inner.next(start.unwrap_or(anchor), start.map_or(after, |start| after.max(just_before(start))));
+                next.filter(|next| end.is_none_or(|end| *next < end))
+            }
         }
     }
 
@@ -91,22 +149,32 @@ impl Cadence {
     }
 
     /// Counts from the due time `first` to `until`, both included, in at most about one step a day.
-    pub fn tally(&self, first: Timestamp, until: Timestamp) -> Tally {
+    pub fn tally(&self, anchor: Timestamp, first: Timestamp, until: Timestamp) -> Tally {
+        let in_steps = |step: i128| {
+            let further = ((until.as_nanosecond() - first.as_nanosecond()) / step).max(0);
+            Tally { count: further as u64 + 1, last: instant(first.as_nanosecond() + further * step).unwrap_or(first) }
+        };
         match self {
-            Self::Never => Tally { count: 1, last: first },
-            Self::Every(interval) | Self::Anchored(interval) => {
-                let step = i128::from(interval.nanos());
-                let further = ((until.as_nanosecond() - first.as_nanosecond()) / step).max(0);
-                let last = instant(first.as_nanosecond() + further * step).unwrap_or(first);
-                Tally { count: further as u64 + 1, last }
+            Self::Every(interval) | Self::Anchored(interval) => in_steps(interval.nanos().into()),
+            Self::Repeat(repeat) if let Some(seconds) = repeat.seconds() => {
+                in_steps(i128::from(seconds) * 1_000_000_000)
             }
             Self::Cron(cron) => cron.tally(first, until),
+            Self::Bounded(bounded) => {
+                let until = bounded.end.map_or(until, |end| until.min(just_before(end)));
+                bounded.inner.tally(bounded.start.unwrap_or(anchor), first, until)
+            }
+            Self::Never | Self::Once(_) | Self::Repeat(_) => {
+                let further = self.series(anchor, first).take_while(|due| *due <= until);
+                further.fold(Tally { count: 1, last: first }, |tally, last| Tally { count: tally.count + 1, last })
+            }
         }
     }
 
     pub fn zone(&self) -> TimeZone {
-        match self {
+        match self.unbounded() {
             Self::Cron(cron) => cron.zone().clone(),
+            Self::Repeat(repeat) => repeat.zone.clone(),
             _ => TimeZone::UTC,
         }
     }
@@ -116,6 +184,15 @@ impl Cadence {
 pub fn zone(name: &str) -> Result<TimeZone, Refusal> {
     let unknown = || Refusal(format!("{name:?} isn't a time zone; use an IANA name such as Europe/Berlin or UTC"));
     TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()).ok_or_else(unknown)
+}
+
+fn at_time_of_day(time: TimeOfDay, only: Option<Weekday>, zone: TimeZone) -> Result<Cron, Refusal> {
+    let weekday = only.map_or("*".into(), |day| day.0.to_string());
+    Cron::parse(&format!("{} {} * * {weekday}", time.minute, time.hour), zone, "")
+}
+
+pub fn just_before(instant: Timestamp) -> Timestamp {
+    instant.checked_sub(jiff::SignedDuration::from_nanos(1)).unwrap_or(instant)
 }
 
 fn instant(nanos: i128) -> Option<Timestamp> {

@@ -37,6 +37,11 @@ impl Cron {
         Ok(Self { fields, zone, fixed_time, either_day: day != "*" && weekday != "*" })
     }
 
+    /// Moves its days to this day of each month, or to the last of a month that is shorter.
+    pub(crate) fn on_day_or_last(self, day: u8) -> Self {
+        Self { fields: self.fields.on_day_or_last(day), ..self }
+    }
+
     pub fn zone(&self) -> &TimeZone {
         &self.zone
     }
@@ -104,7 +109,7 @@ impl Cron {
 }
 
 /// The one instant of a local time: the end of the gap if clocks skip it, the first time round if they repeat it.
-fn once(zone: &TimeZone, local: DateTime) -> Option<Timestamp> {
+pub(crate) fn once(zone: &TimeZone, local: DateTime) -> Option<Timestamp> {
     match zone.to_ambiguous_timestamp(local).offset() {
         AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {
             offset.to_timestamp(local).ok()

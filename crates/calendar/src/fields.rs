@@ -28,6 +28,10 @@ impl Fields {
         })
     }
 
+    pub(crate) fn on_day_or_last(self, day: u8) -> Self {
+        Self { days: [28, 29, 30, 31].map(|length| [1 << day.min(length); 7]), ..self }
+    }
+
     pub(crate) fn can_match(&self) -> bool {
         let lengths = |month| match month {
             2 => 0..2,

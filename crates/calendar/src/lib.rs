@@ -11,13 +11,19 @@
 //! ```
 
 mod cadence;
+mod clock_face;
 mod cron;
 mod duration;
 mod fields;
+mod moment;
+mod repeat;
 
-pub use cadence::{Cadence, Tally, zone};
+pub use cadence::{Bounded, Cadence, Tally, just_before, zone};
+pub use clock_face::{TimeOfDay, Weekday};
 pub use cron::Cron;
 pub use duration::Duration;
+pub use moment::Moment;
+pub use repeat::{Repeat, Step};
 
 /// Why a rule was refused, as a sentence for its author.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -96,7 +96,7 @@ fn a_tally_agrees_with_stepping_through_the_series() {
         let until = from + SignedDuration::from_mins(random.i64(20_000..120_000));
         let times: Vec<_> = cadence.series(from, from).take_while(|due| *due <= until).collect();
         assert!(times.is_sorted_by(|a, b| a < b), "{cron} in {zone} from {from}");
-        let tally = cadence.tally(times[0], until);
+        let tally = cadence.tally(times[0], times[0], until);
         assert_eq!(
             (tally.count, Some(&tally.last)),
             (times.len() as u64, times.last()),

@@ -6,9 +6,11 @@ mod error;
 mod ledger;
 mod name;
 mod pipeline;
+mod preset;
 pub mod redact;
 mod rule;
 mod run;
+mod spelled;
 mod stream;
 
 pub use document::{Document, Kind, Metadata, Spec};
@@ -17,8 +19,10 @@ pub use error::{Code, Error, Result};
 pub use ledger::{Decision, Entry, SkipReason, WaitReason};
 pub use name::{Name, PipelineId};
 pub use pipeline::{Command, Pipeline, PipelineDestination, PipelineSource, Resources, Rollout, Size};
-pub use rule::{CatchUp, Duration, Overlap, Rule};
+pub use preset::{Daily, Hourly, Minutes, Monthly, Weekly};
+pub use rule::{CatchUp, Overlap, Rule};
 pub use run::{Report, Run, RunId, RunState, StreamReport, Trigger};
+pub use spelled::{Duration, Moment, Step, TimeOfDay, Weekday};
 pub use stream::{Lookback, Stream, SyncMode, WriteMode};
 
 /// The word that documents and JSON use for a variant of a plain enum.

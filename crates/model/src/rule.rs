@@ -1,13 +1,11 @@
-use std::borrow::Cow;
-use std::ops::Deref;
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tidemill_calendar::{Cadence, Refusal};
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use tidemill_calendar::Cadence;
+use crate::{Daily, Duration, Error, Hourly, Moment, Monthly, Name, Result, Step, Weekly, is_default};
 
-use crate::{Error, Name, Result, is_default};
-
-/// When a pipeline runs. It takes one of `every` and `cron`.
+/// When a pipeline runs. It takes one of `every`, `cron`, `repeat`, `hourly`, `daily`, `weekly`, `monthly` and `at`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a rule, such as { every: 1h }")]
 pub struct Rule {
@@ -20,9 +18,33 @@ pub struct Rule {
     /// Five cron fields, a macro such as `@daily`, or `never`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cron: Option<String>,
-    /// The IANA zone in which `cron` is read. Default: UTC.
+    /// So many minutes, hours, days, weeks or months, counted from `start` or else from the apply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Step>,
+    /// Due each hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hourly: Option<Hourly>,
+    /// Due each day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daily: Option<Daily>,
+    /// Due each week.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weekly: Option<Weekly>,
+    /// Due each month.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monthly: Option<Monthly>,
+    /// Due once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<Moment>,
+    /// The IANA zone of the rule's local times. Default: UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<String>,
+    /// No due time is before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Moment>,
+    /// Every due time is before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end: Option<Moment>,
     /// Delays each scheduled start by up to this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jitter: Option<Duration>,
@@ -34,21 +56,80 @@ pub struct Rule {
     pub catch_up: CatchUp,
 }
 
+/// An error, with the field at fault if it is one field.
+type Blamed = (Option<&'static str>, Error);
+
 impl Rule {
-    /// The rule's due times. An error comes with the field at fault, if it is one field.
-    pub fn cadence(&self) -> Result<Cadence, (Option<&'static str>, Error)> {
-        let field = |name| move |refusal: tidemill_calendar::Refusal| (Some(name), refusal.into());
-        self.timezone.as_deref().map(tidemill_calendar::zone).transpose().map_err(field("timezone"))?;
-        match (self.every, &self.cron) {
-            (Some(every), None) => Cadence::every(*every).map_err(field("every")),
-            (None, Some(cron)) => Cadence::cron(cron, self.timezone.as_deref()).map_err(field("cron")),
-            (None, None) => {
-                Err((None, Error::invalid("the rule doesn't say when").remedy("give it `every` or `cron`")))
-            }
-            (Some(_), Some(_)) => {
-                Err((None, Error::invalid("the rule has both `every` and `cron`").remedy("keep one")))
-            }
+    /// The rule's due times.
+    pub fn cadence(&self) -> Result<Cadence, Blamed> {
+        let zone = self.timezone.as_deref().map_or(Ok(TimeZone::UTC), tidemill_calendar::zone);
+        let cadence = self.when(&zone.map_err(|refusal| (Some("timezone"), refusal.into()))?)?;
+        let zone = self.zone(&cadence);
+        let [start, end] = [self.start, self.end].map(|bound| bound?.instant(&zone));
+        if start.zip(end).is_some_and(|(start, end)| end <= start) {
+            return Err((Some("end"), Error::invalid("it isn't after `start`").remedy("move one of them")));
         }
+        let cadence = cadence.within(start, end);
+        match *cadence.unbounded() {
+            Cadence::Once(at) if cadence.next(at, tidemill_calendar::just_before(at)).is_none() => {
+                Err((Some("at"), Error::invalid("it isn't between `start` and `end`").remedy("remove those")))
+            }
+            _ => Ok(cadence),
+        }
+    }
+
+    /// The zone of its local times, which a cron expression may name too.
+    pub fn zone(&self, cadence: &Cadence) -> TimeZone {
+        self.timezone.as_deref().and_then(|name| tidemill_calendar::zone(name).ok()).unwrap_or_else(|| cadence.zone())
+    }
+
+    fn when(&self, zone: &TimeZone) -> Result<Cadence, Blamed> {
+        let (start, local) = (self.start.map(|start| start.0), || zone.clone());
+        let once = |at: Moment| at.instant(zone).map(Cadence::Once).ok_or_else(|| Refusal("it is out of range".into()));
+        let kinds = [
+            ("every", self.every.map(|every| Cadence::every(*every))),
+            ("cron", self.cron.as_ref().map(|cron| Cadence::cron(cron, self.timezone.as_deref()))),
+            ("repeat", self.repeat.map(|step| Ok(Cadence::repeat(*step, start, local())))),
+            ("hourly", self.hourly.as_ref().map(|hourly| Cadence::hourly(hourly.minute.all(), local()))),
+            ("daily", self.daily.map(|daily| Cadence::daily(*daily.time, None, local()))),
+            ("weekly", self.weekly.map(|weekly| Cadence::daily(*weekly.time, Some(*weekly.day), local()))),
+            ("monthly", self.monthly.map(|monthly| Cadence::monthly(monthly.day, *monthly.time, local()))),
+            ("at", self.at.map(once)),
+        ];
+        let names = kinds.each_ref().map(|(name, _)| *name);
+        let mut given = kinds.into_iter().filter_map(|(name, cadence)| Some((name, cadence?)));
+        match (given.next(), given.next()) {
+            (Some((name, cadence)), None) => cadence.map_err(|refusal| (Some(name), refusal.into())),
+            (Some((one, _)), Some((other, _))) => {
+                Err((None, Error::invalid(format!("the rule has both `{one}` and `{other}`")).remedy("keep one")))
+            }
+            (None, _) => Err((
+                None,
+                Error::invalid("the rule doesn't say when").remedy(format!("give it one of {}", names.join(", "))),
+            )),
+        }
+    }
+}
+
+/// When it is due, in words.
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let minutes = |hourly: &Hourly| hourly.minute.all().iter().map(|it| format!(":{it:02}")).collect::<Vec<_>>();
+        let or_last = |day| if day > 28 { " (or the last)" } else { "" };
+        let words = [
+            self.every.map(|every| format!("every {}", *every)),
+            self.cron.clone(),
+            self.repeat.map(|step| format!("every {}", *step)),
+            self.hourly.as_ref().map(|hourly| format!("hourly at {}", minutes(hourly).join(", "))),
+            self.daily.map(|daily| format!("daily at {}", *daily.time)),
+            self.weekly.map(|weekly| format!("on {}s at {}", *weekly.day, *weekly.time)),
+            self.monthly.map(|it| format!("monthly on day {}{} at {}", it.day, or_last(it.day), *it.time)),
+            self.at.map(|at| format!("once at {}", *at)),
+            self.start.map(|start| format!("from {}", *start)),
+            self.end.map(|end| format!("until {}", *end)),
+            self.timezone.as_ref().map(|zone| format!("in {zone}")),
+        ];
+        f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
 }
 
@@ -69,43 +150,4 @@ pub enum CatchUp {
     One,
     All,
     None,
-}
-
-/// A duration as documents spell it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Duration(pub tidemill_calendar::Duration);
-
-impl Deref for Duration {
-    type Target = tidemill_calendar::Duration;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl Serialize for Duration {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
-
-impl<'de> Deserialize<'de> for Duration {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // A bare number goes to the parser too, which says that it lacks a unit.
-        let text = match serde_json::Value::deserialize(deserializer)? {
-            serde_json::Value::String(text) => text,
-            other => other.to_string(),
-        };
-        text.parse().map(Self).map_err(de::Error::custom)
-    }
-}
-
-impl JsonSchema for Duration {
-    fn schema_name() -> Cow<'static, str> {
-        "Duration".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "string", "pattern": "^([0-9.]+ ?(ns|us|µs|ms|s|m|h|d|w) ?)+$" })
-    }
 }

@@ -2,11 +2,14 @@ use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use tidemill_calendar::Cadence;
-use tidemill_model::{Name, PipelineId, Result, Rule, Trigger};
+use tidemill_calendar::{Cadence, just_before};
+use tidemill_model::{CatchUp, Error, Name, PipelineId, Result, Rule, Trigger};
 
 /// How many unbroken stretches of past due times a rule remembers, in case the clock steps back into one.
 const REMEMBERED_STRETCHES: usize = 4;
+
+/// The most runs that a `start` in the past may call for.
+const MOST_OWED: u64 = 100_000;
 
 /// A rule and how far it has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,7 +63,7 @@ impl Clock {
 
     /// Takes over from the same rule of the previous version. Returns the backlog that a new "when" drops.
     pub(crate) fn succeed(&mut self, earlier: Option<Self>, id: &PipelineId, now: Timestamp) -> Vec<(Timestamp, u64)> {
-        let mut dropped = Vec::new();
+        let (mut dropped, mut after) = (Vec::new(), now);
         match earlier {
             Some(earlier) if earlier.cadence == self.cadence => {
                 *self = Self { name: self.name.clone(), rule: self.rule.clone(), ..earlier };
@@ -70,10 +73,37 @@ impl Clock {
                 dropped = earlier.drop_backlog();
                 self.fired = earlier.fired;
             }
-            None => {}
+            None => after = self.owed_since(now).map_or(now, just_before),
         }
-        self.aim_after(id, now);
+        self.aim_after(id, after);
         dropped
+    }
+
+    /// A new rule that catches up on all since a `start` in the past owes this due time, and those after it.
+    fn owed_since(&self, now: Timestamp) -> Option<Timestamp> {
+        let start = self.cadence.start().filter(|_| self.rule.catch_up == CatchUp::All)?;
+        self.following(just_before(start)).filter(|first| *first <= now)
+    }
+
+    /// Whether a new pipeline with this rule runs at once.
+    pub(crate) fn calls_for_a_first_run(&self, now: Timestamp) -> bool {
+        let recurs = !matches!(self.cadence.unbounded(), Cadence::Never | Cadence::Once(_));
+        recurs && self.cadence.start().is_none_or(|start| start <= now) && self.owed_since(now).is_none()
+    }
+
+    /// What is wrong with it only at this moment, and in which field.
+    pub(crate) fn objection(&self, earlier: Option<&Self>, now: Timestamp) -> Option<(&'static str, Error)> {
+        let is_new = earlier.is_none_or(|earlier| earlier.cadence != self.cadence);
+        if let Cadence::Once(at) = self.cadence.unbounded() {
+            let error = || Error::invalid(format!("{at} has passed")).remedy("give a time in the future");
+            return (is_new && *at <= now).then(|| ("at", error()));
+        }
+        let owed = self.due_until(self.owed_since(now).filter(|_| earlier.is_none())?, now).1;
+        let error = || {
+            Error::invalid(format!("catching up since then takes {owed} runs, and the most is {MOST_OWED}"))
+                .remedy("move `start` later, or remove `catchUp: all`")
+        };
+        (owed > MOST_OWED).then(|| ("start", error()))
     }
 
     pub fn cadence(&self) -> &Cadence {
@@ -96,7 +126,7 @@ impl Clock {
     /// The due times from `first` to `until` and their count, short of any that fired before the clock stepped back.
     pub(crate) fn due_until(&self, first: Timestamp, until: Timestamp) -> (Stretch, u64) {
         let ahead = self.fired.iter().map(|stretch| stretch.first).filter(|start| *start > first).min();
-        let tally = self.cadence.tally(first, ahead.map_or(until, |start| until.min(just_before(start))));
+        let tally = self.cadence.tally(self.anchor, first, ahead.map_or(until, |start| until.min(just_before(start))));
         (Stretch { first, last: tally.last }, tally.count)
     }
 
@@ -161,11 +191,7 @@ impl Clock {
 
     /// Empties the backlog, and returns each stretch's first due time and count.
     pub(crate) fn drop_backlog(&mut self) -> Vec<(Timestamp, u64)> {
-        let counted = |Stretch { first, last }| (first, self.cadence.tally(first, last).count);
+        let counted = |Stretch { first, last }| (first, self.cadence.tally(self.anchor, first, last).count);
         std::mem::take(&mut self.backlog).into_iter().map(|(stretch, _)| counted(stretch)).collect()
     }
-}
-
-pub(crate) fn just_before(instant: Timestamp) -> Timestamp {
-    instant.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(instant)
 }

@@ -1,14 +1,25 @@
 //! What people ask for: apply, delete, sync, cancel, pause and resume.
 
-use tidemill_calendar::Cadence;
+use jiff::Timestamp;
+use tidemill_calendar::just_before;
 use tidemill_model::{
-    Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Run, RunId, RunState, SkipReason,
+    Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Rule, Run, RunId, RunState, SkipReason,
     Trigger,
 };
 
-use crate::clock::just_before;
 use crate::state::rank;
-use crate::{Clock, Effect, Next, Pause, PipelineState, Step, Stop};
+use crate::{Clock, Effect, Next, Pause, PipelineState, State, Step, Stop};
+
+/// A clock for each rule of a pipeline, or why it can't be applied now, with the field at fault.
+pub fn clocks(state: &State, id: &PipelineId, spec: &Pipeline, now: Timestamp) -> Result<Vec<Clock>, (String, Error)> {
+    let clock = |(at, rule): (usize, &Rule)| {
+        let name = rule.name.clone().unwrap_or(Name::ordinal(at + 1));
+        let clock = Clock::new(name, rule, now).map_err(|error| ("schedule".into(), error))?;
+        let objection = clock.objection(state.pipeline(id).and_then(|pipeline| pipeline.clocks.get(at)), now);
+        objection.map_or(Ok(clock), |(field, error)| Err((format!("schedule.{field}"), error)))
+    };
+    spec.schedule.iter().enumerate().map(clock).collect()
+}
 
 impl Step<'_> {
     fn existing(&self, id: &PipelineId) -> Result<&PipelineState> {
@@ -24,11 +35,8 @@ impl Step<'_> {
 
     pub(crate) fn apply(&mut self, id: &PipelineId, version: u32, spec: &Pipeline) -> Result<()> {
         let now = self.now;
-        let rules = spec.schedule.iter().zip(1..);
-        let clocks =
-            rules.map(|(rule, place)| Clock::new(rule.name.clone().unwrap_or(Name::ordinal(place)), rule, now));
-        let mut clocks = clocks.collect::<Result<Vec<_>>>()?;
-        let first_rule = clocks.iter().find(|clock| *clock.cadence() != Cadence::Never).map(|clock| clock.name.clone());
+        let mut clocks = clocks(self.state, id, spec, now).map_err(|(field, error)| error.at(field))?;
+        let first_rule = clocks.iter().find(|clock| clock.calls_for_a_first_run(now)).map(|clock| clock.name.clone());
         let latest = PipelineState {
             version,
             is_sync: spec.is_sync(),

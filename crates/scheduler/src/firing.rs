@@ -1,9 +1,10 @@
 //! What a due time does: run, wait or be skipped.
 
 use jiff::{SignedDuration, Timestamp};
+use tidemill_calendar::just_before;
 use tidemill_model::{CatchUp, Decision, Name, Overlap, PipelineId, Run, RunState, SkipReason, Trigger, WaitReason};
 
-use crate::clock::{Stretch, just_before};
+use crate::clock::Stretch;
 use crate::state::Timer;
 use crate::{Clock, Effect, Step, Stop};
 

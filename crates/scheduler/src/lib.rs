@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use tidemill_model::{Decision, Entry, Name, Pipeline, PipelineId, Report, Result, Run, RunId};
 
 pub use clock::{Clock, Next};
+pub use control::clocks;
 pub use state::{Pause, PipelineState, State};
 
 /// Something that has happened, or that someone asks for.

@@ -207,3 +207,25 @@ fn shutdowns_never_use_up_a_syncs_tries_and_a_cancel_outlives_a_crash() {
     world.crash(20);
     assert_eq!(world.runs.values().map(|run| run.state).collect::<Vec<_>>(), [RunState::Lost; 6]);
 }
+
+#[test]
+fn a_start_or_a_single_time_decides_the_first_run() {
+    for (rule, expected) in [
+        (format!(r#""at": "{}""#, at(50)), "50 p schedule 50"),
+        (format!(r#""repeat": "1 minute", "start": "{}""#, at(30)), "30 p schedule 30; 90 p schedule 90"),
+        (
+            format!(r#""repeat": "1 minute", "start": "{}""#, at(-90)),
+            "10 p first 10; 30 p schedule 30; 90 p schedule 90",
+        ),
+        (
+            format!(r#""repeat": "1 minute", "start": "{}", "end": "{}", "catchUp": "all""#, at(-90), at(90)),
+            "10 p catch_up -90; 11 p catch_up -30; 30 p schedule 30",
+        ),
+    ] {
+        let spec = format!(r#""schedule": {{ {rule} }}"#);
+        let mut world = world(&spec, 1);
+        world.run_until(100);
+        world.apply("p", &spec);
+        assert_story(&world, expected);
+    }
+}

@@ -20,7 +20,7 @@ pub fn status(client: &Client, out: &mut Output) -> Result<()> {
         [
             status.pipeline.to_string(),
             word(&status.state),
-            status.schedule.as_ref().map_or("-".into(), rule),
+            status.schedule.as_ref().map_or("-".into(), Rule::to_string),
             time(status.next),
             last.map_or("-".into(), |run| format!("{} {}", run.id, word(&run.state))),
             time(last.and_then(|run| run.finished)),
@@ -28,14 +28,6 @@ pub fn status(client: &Client, out: &mut Output) -> Result<()> {
             status.pause.as_ref().map(pause).unwrap_or_default(),
         ]
     })
-}
-
-fn rule(rule: &Rule) -> String {
-    match (&rule.cron, &rule.timezone) {
-        (Some(cron), Some(zone)) => format!("{cron} in {zone}"),
-        (Some(cron), None) => cron.clone(),
-        (None, _) => rule.every.map(|every| format!("every {}", every.0)).unwrap_or_default(),
-    }
 }
 
 fn pause(Pause { until, reason }: &Pause) -> String {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use tidemill_app::DueTime;
+use tidemill_calendar::Moment;
 use tidemill_model::{Duration, Error, Result, Rule};
 
 use crate::cli::{Global, Next};
@@ -26,7 +27,7 @@ pub fn next(global: &Global, options: &Next, out: &mut Output) -> Result<()> {
             let rule = Rule { cron: cron.clone(), every, timezone: timezone.clone(), ..Rule::default() };
             let cadence =
                 rule.cadence().map_err(|(field, error)| error.at(format_args!("--{}", field.unwrap_or_default())))?;
-            let zone = timezone.as_deref().map_or(Ok(cadence.zone()), tidemill_calendar::zone)?;
+            let zone = rule.zone(&cadence);
             let after = after(&zone)?;
             cadence.series(after, after).take(*count as usize).map(|time| DueTime::new(time, &zone)).collect()
         }
@@ -39,8 +40,5 @@ pub fn next(global: &Global, options: &Next, out: &mut Output) -> Result<()> {
 
 /// A time with an offset, or a date or a date and time in `zone`.
 pub fn moment(text: &str, zone: &TimeZone) -> Result<Timestamp> {
-    let local = || zone.to_timestamp(text.parse::<DateTime>()?);
-    text.parse().or_else(|_| local()).map_err(|_: jiff::Error| {
-        Error::invalid(format!("{text:?} isn't a time")).remedy("write it like 2027-03-28T06:00:00Z, or 2027-03-28")
-    })
+    text.parse::<Moment>()?.instant(zone).ok_or_else(|| Error::invalid("it is out of range"))
 }

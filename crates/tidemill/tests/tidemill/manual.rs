@@ -107,11 +107,15 @@ fn the_commands_are_those_of_the_help() {
     assert_generated("docs/commands.md", &text);
 }
 
-const SECTIONS: [(&str, &str); 8] = [
+const SECTIONS: [(&str, &str); 12] = [
     ("Metadata", "metadata"),
     ("Endpoint", "Source and Destination"),
     ("Pipeline", "Pipeline"),
     ("Rule", "schedule"),
+    ("Hourly", "hourly"),
+    ("Daily", "daily"),
+    ("Weekly", "weekly"),
+    ("Monthly", "monthly"),
     ("PipelineSource", "source"),
     ("Stream", "stream"),
     ("PipelineDestination", "destination"),
@@ -125,7 +129,7 @@ fn type_of(field: &Value, definitions: &Value) -> String {
     if let Some(name) = field["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
         return match SECTIONS.iter().find(|(section, _)| *section == name) {
             Some((_, title)) => format!("[{title}](#{title})"),
-            None if ["Name", "Duration", "Credential"].contains(&name) => name.to_lowercase(),
+            None if ["Name", "Duration", "Moment", "Credential"].contains(&name) => name.to_lowercase(),
             None => type_of(&definitions[name], definitions),
         };
     }
