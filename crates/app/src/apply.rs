@@ -4,13 +4,14 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidemill_model::{Decision, Document, Error, Kind, Name, PipelineId, Result};
+use tidemill_model::{Decision, Document, Error, Kind, Name, PipelineId, Result, Values};
 use tidemill_scheduler::{Event, clocks};
 use tidemill_spec::{Fault, File, Parsed};
 use tidemill_store::DocumentChange;
 
 use crate::Workspace;
 use crate::catalog::missing;
+use crate::foreground::trial_run;
 use crate::turn::{Turn, now};
 
 /// What an apply does to one document.
@@ -89,7 +90,18 @@ impl Turn {
             let (field, error) = clocks(&self.state, &PipelineId::new(workspace, document.name()), spec, now).err()?;
             Some((at, Fault::new(&format!("spec.{field}"), error)))
         };
-        Ok(self.dangling_reference(workspace, documents)?.or_else(|| documents.iter().enumerate().find_map(untimely)))
+        let incomputable = |(at, document): (usize, &Document)| {
+            let (spec, id) = (
+                document.pipeline().filter(|it| !it.variables.is_empty())?,
+                PipelineId::new(workspace, document.name()),
+            );
+            // As its rule's run would be, and as a manual one.
+            let mut rules = spec.schedule.iter().map(Some).chain([None]);
+            let error = rules.find_map(|rule| trial_run(id.clone(), spec, rule, Values::new(), now).err())?;
+            Some((at, Fault::new("spec.variables", error)))
+        };
+        let other = || documents.iter().enumerate().find_map(|it| untimely(it).or_else(|| incomputable(it)));
+        Ok(self.dangling_reference(workspace, documents)?.or_else(other))
     }
 
     pub fn dangling_reference(&self, workspace: &Name, documents: &[Document]) -> Result<Option<Refusal>> {

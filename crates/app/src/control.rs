@@ -1,7 +1,7 @@
 //! Sync now, cancel, pause and resume; setting and deleting secrets.
 
 use secrecy::{ExposeSecret, SecretString};
-use tidemill_model::{Code, Decision, Error, Kind, Name, PipelineId, Result, Run};
+use tidemill_model::{Code, Decision, Error, Kind, Name, PipelineId, Result, Run, Values};
 use tidemill_scheduler::{Event, Pause};
 use tidemill_store::SecretChange;
 
@@ -17,7 +17,7 @@ impl Workspace {
         self.write(move |turn, _| turn.step(event))?.map(|run| self.run(run)).transpose()
     }
 
-    pub fn sync(&self, name: &Name) -> Result<Option<Run>> {
+    pub fn sync(&self, name: &Name, overrides: Values) -> Result<Option<Run>> {
         if self.app.serving.get().is_none() {
             self.document(Kind::Pipeline, name)?;
             return Err(Error::precondition("no server is running, and nothing runs until `tidemill serve`")
@@ -28,7 +28,7 @@ impl Workspace {
                 Error::new(Code::Unavailable, "the server is shutting down").remedy("ask again once it is back")
             );
         }
-        self.control(name, Event::Sync)
+        self.control(name, |id| Event::Sync(id, overrides))
     }
 
     pub fn cancel(&self, name: &Name) -> Result<Option<Run>> {

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use tidemill_model::{Document, Error, Name, Pipeline, PipelineId, Report, Result, Run, Trigger};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use tidemill_model::{
+    Document, Error, Name, Pipeline, PipelineId, Report, Result, Rule, Run, Trigger, Values, Variables, check_declared,
+};
 use tidemill_runner::{Control, Request, Transfer};
 use tidemill_scheduler::State;
 use tidemill_spec::File;
@@ -26,7 +30,7 @@ impl Once {
 
 impl Workspace {
     /// The pipelines of `files` in their order, or the one that is named.
-    pub fn prepare(&self, files: &[File], only: Option<&Name>) -> Result<Vec<Once>> {
+    pub fn prepare(&self, files: &[File], only: Option<&Name>, overrides: &Values) -> Result<Vec<Once>> {
         let parsed = tidemill_spec::parse(files)?;
         let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
         let turn = Turn::new(self.app.catalog.clone(), State::default());
@@ -35,9 +39,16 @@ impl Workspace {
         }
         let endpoints: Vec<_> = documents.iter().filter(|it| it.endpoint().is_some()).collect();
         let chosen = documents.iter().filter(|it| only.is_none_or(|name| name == it.name()));
-        let prepared = chosen.filter_map(|it| Some((it.name(), it.pipeline()?))).map(|(name, spec)| {
+        let chosen = chosen.filter_map(|it| Some((it.name(), it.pipeline()?)));
+        // Of several pipelines, each takes those of the values that it declares.
+        check_declared(&chosen.clone().flat_map(|(_, spec)| spec.variables.clone()).collect(), overrides.keys())?;
+        let prepared = chosen.map(|(name, spec)| {
             let timeout = spec.timeout.map(|timeout| timeout.0.into());
-            Ok(Once { pipeline: name.clone(), request: self.request_now(name, spec, &endpoints)?, timeout })
+            Ok(Once {
+                pipeline: name.clone(),
+                request: self.request_now(name, spec, &endpoints, overrides.clone())?,
+                timeout,
+            })
         });
         let prepared = prepared.collect::<Result<Vec<_>>>()?;
         if prepared.is_empty() {
@@ -48,8 +59,15 @@ impl Workspace {
     }
 
     /// A manual run that someone is waiting for. `endpoints` come before the stored ones.
-    pub(crate) fn request_now(&self, name: &Name, spec: &Pipeline, endpoints: &[&Document]) -> Result<Request> {
-        let run = Run::waiting(PipelineId::new(&self.name, name), None, Trigger::Manual, now());
+    pub(crate) fn request_now(
+        &self,
+        name: &Name,
+        spec: &Pipeline,
+        endpoints: &[&Document],
+        overrides: Values,
+    ) -> Result<Request> {
+        let run = trial_run(PipelineId::new(&self.name, name), spec, None, overrides, now())
+            .map_err(|error| error.at(name))?;
         let endpoint = |kind, name: &Name| self.app.catalog.endpoint(&self.name, kind, name, endpoints);
         let mut request = Request::new(&run, spec.clone(), endpoint)?;
         if let Request::Sync(transfer) = &mut request {
@@ -68,4 +86,20 @@ impl Workspace {
         let report = run.await;
         Report { error: report.error.map(|_| Error::timed_out()), ..report }
     }
+}
+
+/// A run that the scheduler has no part in, with its variables.
+pub(crate) fn trial_run(
+    id: PipelineId,
+    spec: &Pipeline,
+    rule: Option<&Rule>,
+    overrides: Values,
+    now: Timestamp,
+) -> Result<Run> {
+    let run = Run { overrides, ..Run::waiting(id, None, Trigger::Manual, now) };
+    let zone = spec.schedule.as_ref().and_then(|rule| Some(rule.zone(&rule.cadence().ok()?))).unwrap_or(TimeZone::UTC);
+    Ok(Run {
+        variables: run.evaluate(&spec.variables, rule.map_or(&Variables::new(), |rule| &rule.variables), &zone)?,
+        ..run
+    })
 }

@@ -117,7 +117,7 @@ impl Workspace {
             let Some((spec, source)) = document.pipeline().and_then(|it| Some((it, it.source.as_ref()?))) else {
                 continue;
             };
-            match self.request_now(document.name(), spec, &endpoints) {
+            match self.request_now(document.name(), spec, &endpoints, Default::default()) {
                 Ok(Request::Sync(transfer)) => by_source.entry(&source.reference).or_default().push((at, *transfer)),
                 Ok(Request::Command(_)) => {}
                 Err(error) => previews.push((at, Err(error))),

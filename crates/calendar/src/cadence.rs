@@ -143,6 +143,14 @@ impl Cadence {
         }
     }
 
+    /// The last due time strictly before `before`, within some decades.
+    pub fn previous(&self, anchor: Timestamp, before: Timestamp) -> Option<Timestamp> {
+        let mut earlier =
+            (0..=10).map_while(|power| before.checked_sub(jiff::SignedDuration::from_secs(8_i64.pow(power))).ok());
+        let first = earlier.find_map(|from| self.next(anchor, just_before(from)).filter(|due| *due < before))?;
+        Some(self.tally(anchor, first, just_before(before)).last)
+    }
+
     /// The due times strictly after `after`, in order.
     pub fn series(&self, anchor: Timestamp, after: Timestamp) -> impl Iterator<Item = Timestamp> {
         std::iter::successors(self.next(anchor, after), move |due| self.next(anchor, *due))

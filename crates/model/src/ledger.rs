@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, PipelineId, RunId, RunState, Trigger};
+use crate::{Name, PipelineId, RunId, RunState, Trigger, Values};
 
 /// One decision or change, stored in the transaction that makes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +65,8 @@ pub enum Decision {
         due: Timestamp,
         version: u32,
         attempt: u32,
+        #[serde(default, skip_serializing_if = "Values::is_empty")]
+        variables: Values,
     },
     Finished {
         run: RunId,

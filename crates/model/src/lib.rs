@@ -12,6 +12,7 @@ mod rule;
 mod run;
 mod spelled;
 mod stream;
+mod variables;
 
 pub use document::{Document, Kind, Metadata, Spec};
 pub use endpoint::{Credential, Endpoint, Format, Location, Reference};
@@ -24,6 +25,7 @@ pub use rule::{CatchUp, Overlap, Rule};
 pub use run::{Report, Run, RunId, RunState, StreamReport, Trigger};
 pub use spelled::{Duration, Moment, Step, TimeOfDay, Weekday};
 pub use stream::{Lookback, Stream, SyncMode, WriteMode};
+pub use variables::{SYSTEM_VARIABLES, Values, Variable, Variables, check_declared};
 
 /// The word that documents and JSON use for a variant of a plain enum.
 pub fn word(variant: &impl serde::Serialize) -> String {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-use crate::{Credential, Duration, Name, Rule, Stream, SyncMode, WriteMode, is_default};
+use crate::{Credential, Duration, Name, Rule, Stream, SyncMode, Variables, WriteMode, is_default};
 
 /// A sync from a `source` to a `destination`, or a `command`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +20,9 @@ pub struct Pipeline {
     /// With `manual`, runs keep to the version in use, and only the schedule follows this document.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
+    /// Values for its command, with their defaults.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: Variables,
     /// What is read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<PipelineSource>,

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemill_calendar::{Cadence, Refusal};
 
-use crate::{Daily, Duration, Error, Hourly, Moment, Monthly, Name, Result, Step, Weekly, is_default};
+use crate::{Daily, Duration, Error, Hourly, Moment, Monthly, Name, Result, Step, Variables, Weekly, is_default};
 
 /// When a pipeline runs. It takes one of `every`, `cron`, `repeat`, `hourly`, `daily`, `weekly`, `monthly` and `at`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,6 +54,9 @@ pub struct Rule {
     /// Which missed due times still run. Default: `one`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub catch_up: CatchUp,
+    /// Overrides the pipeline's variables in this rule's runs.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub variables: Variables,
 }
 
 /// An error, with the field at fault if it is one field.

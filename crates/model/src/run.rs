@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Name, PipelineId};
+use crate::{Error, Name, PipelineId, Values};
 
 /// Runs are numbered from 1 across a store, in the order in which they were decided.
 pub type RunId = i64;
@@ -55,6 +55,18 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub cancelling: bool,
     pub version: u32,
+    /// What `--var` set.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub overrides: Values,
+    /// Its variables, once it has started.
+    #[serde(default, skip_serializing_if = "Values::is_empty")]
+    pub variables: Values,
+    /// Its rule's due time before its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous_due: Option<Timestamp>,
+    /// When the pipeline's last successful run before it started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Timestamp>,
     #[serde(flatten)]
     pub report: Report,
 }
@@ -76,6 +88,10 @@ impl Run {
             resumed: 0,
             cancelling: false,
             version: 0,
+            overrides: Values::new(),
+            variables: Values::new(),
+            previous_due: None,
+            last_success: None,
             report: Report::default(),
         }
     }

@@ -62,13 +62,11 @@ impl Request {
     pub fn new(run: &Run, pipeline: Pipeline, endpoint: impl Fn(Kind, &Name) -> Result<Endpoint>) -> Result<Self> {
         let Pipeline { command, mut env, dir, source, destination, stall_timeout, resources, .. } = pipeline;
         if let Some(command) = command {
-            let facts = [
-                ("_PIPELINE", run.pipeline.name.to_string()),
-                ("_RUN_ID", run.id.to_string()),
-                ("_ATTEMPT", run.attempt.to_string()),
-                ("_DUE_TIME", run.due.to_string()),
-            ];
-            env.extend(facts.map(|(name, value)| (name.into(), Credential::Text(value))));
+            let system =
+                run.system_variables(&jiff::tz::TimeZone::UTC).map(|(name, value)| (name.into(), value.to_string()));
+            env.extend(
+                run.variables.clone().into_iter().chain(system).map(|(name, text)| (name, Credential::Text(text))),
+            );
             return Ok(Self::Command(Invocation { command, env, dir }));
         }
         let (source, destination) = source.zip(destination).ok_or_else(|| Error::internal("a sync lacks an end"))?;

@@ -119,6 +119,10 @@ impl Clock {
         self.cadence.series(self.anchor, after)
     }
 
+    pub(crate) fn preceding(&self, due: Timestamp) -> Option<Timestamp> {
+        self.cadence.previous(self.anchor, due)
+    }
+
     pub(crate) fn following(&self, due: Timestamp) -> Option<Timestamp> {
         self.cadence.next(self.anchor, due)
     }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use tidemill_calendar::just_before;
 use tidemill_model::{
     Code, Decision, Error, Name, Pipeline, PipelineId, Report, Result, Rollout, Rule, Run, RunId, RunState, SkipReason,
-    Trigger,
+    Trigger, Values, check_declared,
 };
 
 use crate::state::rank;
@@ -44,6 +44,8 @@ impl Step<'_> {
             timeout: spec.timeout,
             pause: None,
             paused_since: None,
+            variables: spec.variables.clone(),
+            last_success: None,
             clocks: vec![],
         };
         let is_new = self.state.pipeline(id).is_none();
@@ -59,8 +61,13 @@ impl Step<'_> {
             }
             dropped.extend(earlier.map(|mut gone| (gone.name.clone(), gone.drop_backlog())));
             let in_use = if spec.rollout == Rollout::Auto { latest } else { pipeline.clone() };
-            *pipeline =
-                PipelineState { pause: pipeline.pause.take(), paused_since: pipeline.paused_since, clocks, ..in_use };
+            *pipeline = PipelineState {
+                pause: pipeline.pause.take(),
+                paused_since: pipeline.paused_since,
+                last_success: pipeline.last_success,
+                clocks,
+                ..in_use
+            };
         });
         self.record(id, None, Decision::Applied { version });
         for (rule, stretches) in dropped {
@@ -85,16 +92,19 @@ impl Step<'_> {
         Ok(())
     }
 
-    pub(crate) fn sync(&mut self, id: &PipelineId) -> Result<RunId> {
+    pub(crate) fn sync(&mut self, id: &PipelineId, overrides: Values) -> Result<RunId> {
+        check_declared(&self.existing(id)?.variables, overrides.keys())?;
         if let Some(pause) = &self.existing(id)?.pause {
             let reason = pause.reason.as_ref().map(|reason| format!(" (paused because: {reason})")).unwrap_or_default();
             return Err(Error::precondition(format!("{id} is paused; resume it first{reason}")));
         }
         self.not_running(id)?;
         let Some(waiting) = self.state.active(id).min_by_key(|run| rank(run)).cloned() else {
-            return self.create(id, None, Trigger::Manual, self.now).ok_or_else(|| id.not_found());
+            return self
+                .enqueue(Run { overrides, ..Run::waiting(id.clone(), None, Trigger::Manual, self.now) })
+                .ok_or_else(|| id.not_found());
         };
-        let manual = Run { trigger: Trigger::Manual, ..waiting.clone() };
+        let manual = Run { trigger: Trigger::Manual, overrides, ..waiting.clone() };
         if self.state.ready.remove(&rank(&waiting)) {
             self.state.ready.insert(rank(&manual));
         }

@@ -11,7 +11,7 @@ mod state;
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tidemill_model::{Decision, Entry, Name, Pipeline, PipelineId, Report, Result, Run, RunId};
+use tidemill_model::{Decision, Entry, Name, Pipeline, PipelineId, Report, Result, Run, RunId, Values};
 
 pub use clock::{Clock, Next};
 pub use control::clocks;
@@ -30,7 +30,8 @@ pub enum Event {
         spec: Box<Pipeline>,
     },
     Delete(PipelineId),
-    Sync(PipelineId),
+    /// With what `--var` sets.
+    Sync(PipelineId, Values),
     Cancel(PipelineId),
     Pause(PipelineId, Pause),
     Resume(PipelineId),
@@ -77,8 +78,8 @@ pub fn step(state: &mut State, event: Event, now: Timestamp, output: &mut Output
         Event::Recover => step.recover(),
         Event::Apply { pipeline, version, spec } => step.apply(&pipeline, version, &spec)?,
         Event::Delete(pipeline) => step.delete(&pipeline)?,
-        Event::Sync(pipeline) => {
-            let run = step.sync(&pipeline)?;
+        Event::Sync(pipeline, overrides) => {
+            let run = step.sync(&pipeline, overrides)?;
             step.record(&pipeline, None, Decision::SyncRequested { run });
             return Ok(Some(run));
         }

@@ -20,7 +20,7 @@ impl Step<'_> {
         self.enqueue(Run::waiting(id.clone(), rule, trigger, due))
     }
 
-    fn enqueue(&mut self, run: Run) -> Option<RunId> {
+    pub(crate) fn enqueue(&mut self, run: Run) -> Option<RunId> {
         let live = self.state.pipelines.get_mut(&run.pipeline)?;
         self.state.last_run += 1;
         let run = Run { id: self.state.last_run, version: live.stored.version, ..run };
@@ -51,15 +51,19 @@ impl Step<'_> {
     }
 
     fn start(&mut self, id: RunId) -> Option<()> {
-        let run = self.state.runs.remove(&id)?;
+        let mut run = self.state.runs.get(&id)?.clone();
         let pipeline = self.state.pipeline(&run.pipeline)?;
-        let (version, deadline) = (pipeline.version, pipeline.timeout.map(|timeout| timeout.after(self.now)));
-        let started = Decision::Started { run: id, trigger: run.trigger, due: run.due, version, attempt: run.attempt };
+        let deadline = pipeline.timeout.map(|timeout| timeout.after(self.now));
+        if let Err(error) = pipeline.prepare(&mut run) {
+            return self.conclude(id, RunState::Failed, Report::failed(error));
+        }
+        let Run { trigger, due, version, attempt, .. } = run;
+        let started = Decision::Started { run: id, trigger, due, version, attempt, variables: run.variables.clone() };
         self.record(&run.pipeline, run.rule.as_ref(), started);
         self.state.timers.extend(deadline.map(|deadline| (deadline, Timer::Timeout(id))));
         self.state.running += 1;
         self.output.effects.push(Effect::Start(id));
-        self.keep(Run { state: RunState::Running, started: Some(self.now), version, deadline, ..run });
+        self.keep(Run { state: RunState::Running, started: Some(self.now), deadline, ..run });
         Some(())
     }
 
@@ -96,7 +100,7 @@ impl Step<'_> {
         let may_go_on = pipeline.is_sync && pipeline.pause.is_none() && !run.cancelling;
         if may_go_on && resumed <= MOST_RESUMES {
             let again = Run::waiting(run.pipeline, run.rule, run.trigger, run.due);
-            self.enqueue(Run { attempt: run.attempt, resumed, ..again });
+            self.enqueue(Run { attempt: run.attempt, overrides: run.overrides, resumed, ..again });
         } else if may_go_on {
             report.error = report
                 .error
@@ -109,6 +113,9 @@ impl Step<'_> {
     pub(crate) fn conclude(&mut self, id: RunId, outcome: RunState, report: Report) -> Option<()> {
         let run = self.remove(id, outcome, report)?;
         self.record(&run.pipeline, run.rule.as_ref(), Decision::Finished { run: id, outcome });
+        if outcome == RunState::Succeeded {
+            self.change(&run.pipeline, |pipeline| pipeline.last_success = pipeline.last_success.max(run.started));
+        }
         self.state.promote(&run.pipeline);
         self.work_off_backlog(&run.pipeline)
     }

@@ -3,8 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use tidemill_model::{Duration, Overlap, PipelineId, Result, Run, RunId, RunState, Trigger};
+use tidemill_model::{Duration, Overlap, PipelineId, Result, Run, RunId, RunState, Trigger, Variables};
 
 use crate::Clock;
 
@@ -23,6 +24,12 @@ pub struct PipelineState {
     pub pause: Option<Pause>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub paused_since: Option<Timestamp>,
+    /// Those of the version in use.
+    #[serde(default, skip_serializing_if = "Variables::is_empty")]
+    pub variables: Variables,
+    /// When its last successful run started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Timestamp>,
     pub clocks: Vec<Clock>,
 }
 
@@ -44,8 +51,26 @@ impl PipelineState {
     }
 
     fn allows_overlap(&self, run: &Run) -> bool {
-        let mut rules = self.clocks.iter().filter(|clock| Some(&clock.name) == run.rule.as_ref());
-        rules.any(|clock| self.overlap(clock) == Overlap::Allow)
+        self.clock_of(run).is_some_and(|clock| self.overlap(clock) == Overlap::Allow)
+    }
+
+    fn clock_of(&self, run: &Run) -> Option<&Clock> {
+        self.clocks.iter().find(|clock| Some(&clock.name) == run.rule.as_ref())
+    }
+
+    /// Gives a run that is about to start its version and its variables.
+    pub fn prepare(&self, run: &mut Run) -> Result<()> {
+        let clock = self.clock_of(run);
+        run.previous_due = clock.and_then(|clock| clock.preceding(run.due));
+        (run.version, run.last_success) = (self.version, self.last_success);
+        if !self.variables.is_empty() {
+            // A manual run sees the same day as the scheduled ones.
+            let zone = clock.or(self.clocks.first()).map_or(TimeZone::UTC, |clock| clock.rule.zone(clock.cadence()));
+            let values =
+                run.evaluate(&self.variables, clock.map_or(&Variables::new(), |clock| &clock.rule.variables), &zone);
+            run.variables = values.map_err(|error| error.at("variables"))?;
+        }
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidemill_app::{App, Paging, Pause};
-use tidemill_model::{Kind, Name, Run, RunId};
+use tidemill_model::{Kind, Name, Run, RunId, Values};
 use tidemill_spec::File;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,6 +31,12 @@ struct Numbered {
 #[derive(Deserialize)]
 struct Files {
     files: Vec<File>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Overrides {
+    variables: Values,
 }
 
 #[derive(Deserialize)]
@@ -89,7 +95,9 @@ fn documents(routes: Routes, kind: Kind) -> Routes {
 fn control() -> Routes {
     let plan = |scope: Scope, Json(Files { files })| scope.answer(move |it| it.plan(&files));
     let apply = |scope: Scope, Json(Files { files })| scope.answer(move |it| it.apply(&files));
-    let sync = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.sync(&name));
+    let sync = |scope: Scope, Path(Named { name }), body: Option<Json<Overrides>>| {
+        scope.answer(move |it| it.sync(&name, body.unwrap_or_default().0.variables))
+    };
     let cancel = |scope: Scope, Path(Named { name })| scope.answer(move |it| it.cancel(&name));
     let pause = |scope: Scope, Path(Named { name }), pause: Option<Json<Pause>>| {
         scope.answer(move |it| it.pause(&name, pause.unwrap_or_default().0).map(done))

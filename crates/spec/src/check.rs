@@ -19,7 +19,8 @@ pub(crate) fn spec(spec: &mut Spec, dir: &Path) -> Checked {
                 true => sync(spec)?,
                 false => command(spec, dir)?,
             }
-            timing(spec)
+            timing(spec)?;
+            crate::variables::check(spec)
         }
     }
 }
@@ -54,7 +55,7 @@ fn credential(credential: &mut Credential, dir: &Path) -> Checked {
 }
 
 /// Applying what `get` printed must not replace a password with its mask.
-fn unmasked(text: &str) -> Checked {
+pub(crate) fn unmasked(text: &str) -> Checked {
     if text == redact::MASK || redact::credentials(text).into_iter().any(|range| text[range] == *redact::MASK) {
         return Err(Fault::invalid(
             "",
@@ -112,7 +113,11 @@ fn sync(pipeline: &Pipeline) -> Checked {
     let source = pipeline.source.as_ref().ok_or_else(|| Fault::invalid("source", "it is missing", remedy))?;
     let destination =
         pipeline.destination.as_ref().ok_or_else(|| Fault::invalid("destination", "it is missing", remedy))?;
-    for (field, given) in [("env", !pipeline.env.is_empty()), ("dir", pipeline.dir.is_some())] {
+    for (field, given) in [
+        ("env", !pipeline.env.is_empty()),
+        ("dir", pipeline.dir.is_some()),
+        ("variables", !pipeline.variables.is_empty()),
+    ] {
         if given {
             return Err(Fault::invalid(field, "only a command takes it", "remove it"));
         }

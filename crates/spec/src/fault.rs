@@ -32,6 +32,10 @@ impl Fault {
         self
     }
 
+    pub(crate) fn last_field(&self) -> &str {
+        if let Some(Step::Field(name)) = self.path.last() { name } else { "" }
+    }
+
     pub(crate) fn in_item(mut self, index: usize) -> Self {
         self.path.insert(0, Step::Item(index));
         self

@@ -3,6 +3,7 @@
 mod check;
 mod fault;
 mod schema;
+mod variables;
 mod yaml;
 
 use std::collections::HashMap;

@@ -113,7 +113,8 @@ impl Section<'_> {
             HARMLESS.contains(&field.trim_start_matches([' ', '-']))
                 && !["url", "pass", "env"].iter().any(|it| value.contains(it))
         });
-        let guarded = !is_harmless && (beside_credentials || self.text.contains("env"));
+        let guarded = !is_harmless
+            && (beside_credentials || self.text.contains("env") || redact::is_sensitive(fault.last_field()));
         Some(Excerpt { line: self.lines_before + line, column, text: mask(text, guarded) })
     }
 

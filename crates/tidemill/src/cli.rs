@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use tidemill_model::{Format, Name, WriteMode};
+use tidemill_model::{Format, Name, Values, WriteMode};
 
 /// Schedules data pipelines and runs them
 #[derive(Parser)]
@@ -58,6 +58,8 @@ pub enum Command {
     Sync {
         #[command(flatten)]
         pipeline: Pipeline,
+        #[command(flatten)]
+        overrides: Overrides,
         /// Wait for its end, and fail if it fails
         #[arg(long)]
         wait: bool,
@@ -114,6 +116,22 @@ pub enum Command {
         /// Only this pipeline
         #[arg(value_parser = name)]
         name: Option<Name>,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Print an expression's value
+    Eval {
+        /// The expression
+        #[arg(value_name = "EXPR", allow_hyphen_values = true)]
+        expression: String,
+        /// What CurrentTime() gives. Default: now
+        #[arg(long, value_name = "TIME")]
+        now: Option<String>,
+        /// The zone of the rule that it is meant for
+        #[arg(long, value_name = "ZONE", default_value = "UTC")]
+        timezone: String,
+        #[command(flatten)]
+        overrides: Overrides,
     },
     /// Print the next due times of a rule or a pipeline
     Next(Next),
@@ -131,6 +149,19 @@ pub struct Pipeline {
     /// The pipeline
     #[arg(value_parser = name)]
     pub name: Name,
+}
+
+#[derive(Args)]
+pub struct Overrides {
+    /// Set a variable; may be repeated
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    assignments: Vec<(String, String)>,
+}
+
+impl Overrides {
+    pub fn values(&self) -> Values {
+        self.assignments.iter().cloned().collect()
+    }
 }
 
 #[derive(Args)]
@@ -230,6 +261,10 @@ pub struct Next {
 
 fn name(text: &str) -> Result<Name, String> {
     text.parse().map_err(|error: tidemill_model::Error| error.message)
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }
 
 fn word<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {

@@ -117,7 +117,7 @@ fn runs_wait_for_a_slot_with_manual_ones_first() {
     world.duration = 10;
     ["a", "b", "c"].into_iter().for_each(|name| world.apply(name, &minutely("")));
     world.run_until(65);
-    world.send(Event::Sync(id("c"))).unwrap();
+    world.send(Event::Sync(id("c"), Default::default())).unwrap();
     world.run_until(100);
     assert_story(
         &world,
@@ -129,7 +129,7 @@ fn runs_wait_for_a_slot_with_manual_ones_first() {
 fn a_lost_sync_goes_on_three_times_and_a_lost_command_never() {
     for (spec, starts) in [(r#""firstSync": false"#, 4), (r#""command": "true""#, 1)] {
         let mut world = world(spec, 1000);
-        world.send(Event::Sync(id("p"))).unwrap();
+        world.send(Event::Sync(id("p"), Default::default())).unwrap();
         (20..30).for_each(|second| world.crash(second));
         assert_eq!(world.story().iter().filter(|line| line.ends_with("manual 10")).count(), starts);
         assert_eq!(world.story().iter().filter(|line| line.ends_with("lost")).count(), starts);
@@ -149,7 +149,7 @@ fn a_timeout_fails_a_run_and_a_cancel_cancels_it() {
 fn paused_times_are_never_made_up() {
     let mut world = world(&minutely(r#", "catchUp": "all""#), 1);
     world.send(Event::Pause(id("p"), Pause { until: Some(at(150)), reason: None })).unwrap();
-    let refusal = world.send(Event::Sync(id("p"))).unwrap_err();
+    let refusal = world.send(Event::Sync(id("p"), Default::default())).unwrap_err();
     assert_eq!(refusal.message, "workspaces/default/pipelines/p is paused; resume it first");
     world.crash(190);
     assert_story(&world, "190 p skips paused 60; 190 p skips paused 120; 190 p schedule 180");
@@ -198,7 +198,7 @@ fn a_pause_within_the_jitter_of_a_start_does_not_skip_it() {
 #[test]
 fn shutdowns_never_use_up_a_syncs_tries_and_a_cancel_outlives_a_crash() {
     let mut world = world("", 1000);
-    world.send(Event::Sync(id("p"))).unwrap();
+    world.send(Event::Sync(id("p"), Default::default())).unwrap();
     for run in 1..=5 {
         let report = Report::failed(Error::cancelled());
         world.send(Event::Finished { run, report, stopped: Some(Stop::Shutdown) }).unwrap();

@@ -37,7 +37,7 @@ fn history(seed: u64, is_forgetful: bool, clock_steps_back: bool) -> World {
                 world.jump(world.now - random.i64(1..200));
             }
             3 => world.apply(name, &spec(&mut random, name)),
-            4 => _ = world.send(Event::Sync(id(name))),
+            4 => _ = world.send(Event::Sync(id(name), Default::default())),
             5 => _ = world.send(Event::Cancel(id(name))),
             6 => _ = world.send(Event::Pause(id(name), Pause { until: random.bool().then(|| at(soon)), reason: None })),
             7 | 8 => _ = world.send(Event::Resume(id(name))),

@@ -4,15 +4,17 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use tidemill_calendar::Duration;
-use tidemill_model::{Name, PipelineId, Result, Run, RunState};
+use tidemill_model::{Name, PipelineId, Result, Run, RunState, Values};
 
 use crate::client::Client;
 use crate::output::{Output, counted, note};
 use crate::progress::{Bars, REFRESH};
 
-pub fn sync(client: &Client, name: &Name, wait: bool, out: &mut Output) -> Result<()> {
-    let mut run: Run = client.post(&format!("pipelines/{name}/sync"), &json!({}))?;
-    if !(wait && out.json) {
+pub fn sync(client: &Client, name: &Name, overrides: &Values, wait: bool, out: &mut Output) -> Result<()> {
+    let mut run: Run = client.post(&format!("pipelines/{name}/sync"), &json!({ "variables": overrides }))?;
+    // A run whose variables can't be computed fails without starting.
+    let is_under_way = run.started.is_some() || run.state.is_active();
+    if is_under_way && !(wait && out.json) {
         out.result(&run, format_args!("started a sync of {}", run.pipeline))?;
         // The wait goes on whether or not anyone still reads this.
         _ = out.flush();
@@ -20,7 +22,7 @@ pub fn sync(client: &Client, name: &Name, wait: bool, out: &mut Output) -> Resul
     if run.state == RunState::Waiting {
         note("every slot is taken; it is first in line");
     }
-    if !wait {
+    if is_under_way && !wait {
         return Ok(());
     }
     let mut bars = Bars::new();

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use secrecy::SecretString;
 use serde_json::json;
-use tidemill_model::{Credential, Endpoint, Error, Location, Name, Report, Result, RunState, Stream, SyncMode};
+use tidemill_model::{Credential, Endpoint, Error, Location, Name, Report, Result, RunState, Stream, SyncMode, Values};
 use tidemill_runner::{Control, Request, Secrets, Transfer};
 
 use crate::cli::{Copy, Global};
@@ -73,12 +73,18 @@ fn streams(Copy { streams, table, query, cursor, incremental, key, write, .. }: 
 }
 
 /// Runs each pipeline in turn. One that fails stops no other.
-pub fn run(global: &Global, paths: &[PathBuf], only: Option<&Name>, out: &mut Output) -> Result<()> {
+pub fn run(
+    global: &Global,
+    paths: &[PathBuf],
+    only: Option<&Name>,
+    overrides: &Values,
+    out: &mut Output,
+) -> Result<()> {
     let files = crate::files::read(paths)?;
     let (app, _scratch) = client::open(global, Intent::Look)?;
     let workspace = app.workspace(global.workspace.clone(), "local");
     let mut failures: Vec<Error> = Vec::new();
-    for once in workspace.prepare(&files, only)? {
+    for once in workspace.prepare(&files, only, overrides)? {
         let (name, started) = (once.pipeline.clone(), Instant::now());
         let report = attend(once.is_sync(), async |control| workspace.run_once(once, control).await)?;
         let (state, text) = match &report.error {

@@ -2,6 +2,7 @@
 
 mod control;
 mod documents;
+mod eval;
 mod foreground;
 mod history;
 mod init;
@@ -35,8 +36,8 @@ pub fn run(command: Command, global: &Global, out: &mut Output) -> Result<()> {
         Command::Apply(it) => on_store(Intent::Store, &|client, out| documents::apply(client, &it.paths, out)),
         Command::Get { name } => on_store(Intent::Look, &|client, out| documents::get(client, name.as_deref(), out)),
         Command::Delete { name } => on_store(Intent::Look, &|client, out| documents::delete(client, &name, out)),
-        Command::Sync { pipeline, wait } => {
-            on_store(Intent::Look, &|client, out| control::sync(client, &pipeline.name, wait, out))
+        Command::Sync { pipeline, overrides, wait } => {
+            on_store(Intent::Look, &|client, out| control::sync(client, &pipeline.name, &overrides.values(), wait, out))
         }
         Command::Cancel(it) => on_store(Intent::Look, &|client, out| control::cancel(client, &it.name, out)),
         Command::Pause { pipeline, until, reason } => on_store(Intent::Look, &|client, out| {
@@ -60,7 +61,12 @@ pub fn run(command: Command, global: &Global, out: &mut Output) -> Result<()> {
         Command::Next(options) => next::next(global, &options, out),
         Command::Serve(options) => serve::serve(here(global)?, &options, out),
         Command::Copy(options) => here(global).and_then(|_| foreground::copy(*options, out)),
-        Command::Run { documents, name } => foreground::run(here(global)?, &documents.paths, name.as_ref(), out),
+        Command::Run { documents, name, overrides } => {
+            foreground::run(here(global)?, &documents.paths, name.as_ref(), &overrides.values(), out)
+        }
+        Command::Eval { expression, now, timezone, overrides } => {
+            eval::eval(&expression, now.as_deref(), &timezone, &overrides.values(), out)
+        }
         Command::Backup { file } => backup(here(global)?, &file, out),
         Command::Init => init::init(out),
         Command::Schema => {

@@ -13,3 +13,4 @@ mod server;
 mod sqlite;
 mod support;
 mod types;
+mod variables;

@@ -129,7 +129,7 @@ fn type_of(field: &Value, definitions: &Value) -> String {
     if let Some(name) = field["$ref"].as_str().and_then(|path| path.rsplit('/').next()) {
         return match SECTIONS.iter().find(|(section, _)| *section == name) {
             Some((_, title)) => format!("[{title}](#{title})"),
-            None if ["Name", "Duration", "Moment", "Credential"].contains(&name) => name.to_lowercase(),
+            None if ["Name", "Duration", "Moment", "Credential", "Variable"].contains(&name) => name.to_lowercase(),
             None => type_of(&definitions[name], definitions),
         };
     }
