@@ -2,17 +2,15 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tidemill_model::{Decision, Document, Error, Kind, Name, PipelineId, Result, Values};
-use tidemill_scheduler::{Event, clocks};
+use tidemill_model::{Decision, Document, Error, Kind, Name, PipelineId, Result, Spec};
+use tidemill_scheduler::Event;
 use tidemill_spec::{Fault, File, Parsed};
 use tidemill_store::DocumentChange;
 
 use crate::Workspace;
 use crate::catalog::missing;
-use crate::foreground::trial_run;
-use crate::turn::{Turn, now};
+use crate::turn::Turn;
 
 /// What an apply does to one document.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,152 +31,222 @@ pub enum Change {
     Unchanged,
 }
 
-/// A fault in the document at this index.
-pub(crate) type Refusal = (usize, Fault);
-
-pub(crate) fn refuse(parsed: &[Parsed], (at, fault): Refusal) -> Error {
-    parsed[at].refuse(fault)
+pub(crate) enum Refusal {
+    /// A fault in the document at this index.
+    At(usize, Fault),
+    Other(Error),
 }
 
-/// The Source and the Destination that a document names, each with its field.
-pub(crate) fn references(document: &Document) -> impl Iterator<Item = (Kind, &Name, &'static str)> {
-    let pipeline = document.pipeline();
-    let source = pipeline.and_then(|it| it.source.as_ref()).map(|it| (Kind::Source, &it.reference, "spec.source.ref"));
-    let destination = pipeline.and_then(|it| it.destination.as_ref());
-    source.into_iter().chain(destination.map(|it| (Kind::Destination, &it.reference, "spec.destination.ref")))
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Refusal {
+    pub fn placed(self, parsed: &[Parsed]) -> Error {
+        match self {
+            Self::At(at, fault) => parsed[at].refuse(fault),
+            Self::Other(error) => error,
+        }
+    }
+}
+
+pub(crate) fn documents(parsed: &[Parsed]) -> Vec<Document> {
+    parsed.iter().map(|it| it.document.clone()).collect()
+}
+
+/// The documents that a document names, each with its field.
+fn references(document: &Document) -> Vec<(Kind, &Name, &'static str)> {
+    let (mut found, pipeline) = (Vec::new(), document.pipeline());
+    found.extend(pipeline.and_then(|it| it.source.as_ref()).map(|it| (Kind::Source, &it.reference, "spec.source.ref")));
+    found.extend(
+        pipeline
+            .and_then(|it| it.destination.as_ref())
+            .map(|it| (Kind::Destination, &it.reference, "spec.destination.ref")),
+    );
+    if let Spec::Schedule(schedule) = &document.spec {
+        found.extend(schedule.targets.iter().map(|target| (Kind::Pipeline, &target.pipeline, "spec.targets")));
+    }
+    for rule in document.rules() {
+        found.extend(rule.after.iter().map(|name| (Kind::Pipeline, name, rules_field(document))));
+        found.extend(rule.except.iter().map(|name| (Kind::Calendar, name, rules_field(document))));
+    }
+    found
+}
+
+fn rules_field(document: &Document) -> &'static str {
+    match document.pipeline() {
+        Some(pipeline) if pipeline.schedule.is_some() => "spec.schedule",
+        Some(pipeline) if !pipeline.schedules.is_empty() => "spec.schedules",
+        _ => "spec",
+    }
 }
 
 impl Workspace {
     /// Stores all documents of `files`, or none.
     pub fn apply(&self, files: &[File]) -> Result<Vec<Applied>> {
         let parsed = tidemill_spec::parse(files)?;
-        let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
-        let applied = self.write(move |turn, workspace| {
-            let now = now();
-            match turn.refusal(workspace, &documents, now)? {
-                Some(refusal) => Ok(Err(refusal)),
-                None => turn.apply(workspace, &documents, now).map(Ok),
-            }
-        });
-        applied?.map_err(|refusal| refuse(&parsed, refusal))
+        let documents = documents(&parsed);
+        self.write(move |turn, workspace| Ok(turn.apply(workspace, &documents)))?
+            .map_err(|refusal| refusal.placed(&parsed))
     }
 
     pub fn delete(&self, kind: Kind, name: Name) -> Result<()> {
-        self.write(move |turn, workspace| {
-            turn.catalog.store.document(workspace, kind, &name)?.ok_or_else(|| missing(workspace, kind, &name))?;
-            let id = PipelineId::new(workspace, &name);
-            if kind != Kind::Pipeline {
-                turn.refuse_if_used(workspace, kind, &name)?;
-                turn.record(workspace, Decision::Removed { resource: kind.full_name(workspace, &name) });
-            } else if turn.state.pipeline(&id).is_some() {
-                turn.step(Event::Delete(id))?;
-            } else {
-                turn.changes.schedules.push((id, None));
-            }
-            turn.changes.documents.push(DocumentChange { workspace: workspace.clone(), kind, name, stored: None });
-            Ok(())
-        })
+        self.write(move |turn, workspace| turn.delete(workspace, kind, name))
     }
 }
 
 impl Turn {
-    /// What only the store and the time of day can show to be wrong.
-    pub fn refusal(&self, workspace: &Name, documents: &[Document], now: Timestamp) -> Result<Option<Refusal>> {
-        let untimely = |(at, document): (usize, &Document)| {
-            let spec =
-                document.pipeline().filter(|it| it.schedule.iter().any(|rule| rule.at.or(rule.start).is_some()))?;
-            let (field, error) = clocks(&self.state, &PipelineId::new(workspace, document.name()), spec, now).err()?;
-            Some((at, Fault::new(&format!("spec.{field}"), error)))
-        };
-        let incomputable = |(at, document): (usize, &Document)| {
-            let (spec, id) = (
-                document.pipeline().filter(|it| !it.variables.is_empty())?,
-                PipelineId::new(workspace, document.name()),
-            );
-            // As its rule's run would be, and as a manual one.
-            let mut rules = spec.schedule.iter().map(Some).chain([None]);
-            let error = rules.find_map(|rule| trial_run(id.clone(), spec, rule, Values::new(), now).err())?;
-            Some((at, Fault::new("spec.variables", error)))
-        };
-        let other = || documents.iter().enumerate().find_map(|it| untimely(it).or_else(|| incomputable(it)));
-        Ok(self.dangling_reference(workspace, documents)?.or_else(other))
+    pub fn apply(&mut self, workspace: &Name, documents: &[Document]) -> Result<Vec<Applied>, Refusal> {
+        self.all_or_nothing(|turn| {
+            let applied = turn.decide(workspace, documents)?;
+            for (document, done) in documents.iter().zip(&applied).filter(|(_, done)| done.change != Change::Unchanged)
+            {
+                let (stored, name) =
+                    (Some(turn.catalog.seal(workspace, document, done.version)?), document.name().clone());
+                turn.changes.documents.push(DocumentChange {
+                    workspace: workspace.clone(),
+                    kind: document.kind(),
+                    name,
+                    stored,
+                });
+            }
+            Ok(applied)
+        })
     }
 
-    pub fn dangling_reference(&self, workspace: &Name, documents: &[Document]) -> Result<Option<Refusal>> {
+    /// Tells the scheduler and the ledger of the documents. After a refusal the turn is of no more use.
+    pub fn decide(&mut self, workspace: &Name, documents: &[Document]) -> Result<Vec<Applied>, Refusal> {
+        self.refuse_dangling_references(workspace, documents)?;
+        let mut order: Vec<_> = documents.iter().enumerate().collect();
+        order.sort_by_key(|(_, document)| document.kind());
+        let mut applied = Vec::new();
+        for &(at, document) in &order {
+            let (change, version) = self.compare(workspace, document)?;
+            let (resource, runs) = (document.kind().full_name(workspace, document.name()), self.output.runs.len());
+            if change != Change::Unchanged {
+                let refuse = |error| Refusal::At(at, Fault::new(rules_field(document), error));
+                self.tell_of(workspace, document, version).map_err(refuse)?;
+            }
+            applied.push((at, Applied { resource, change, version, first_run: self.output.runs.len() > runs }));
+        }
+        for &(at, document) in order.iter().rev() {
+            let pipelines = match document.kind() {
+                Kind::Pipeline => vec![PipelineId::new(workspace, document.name())],
+                Kind::Schedule => self.state.targets(workspace, document.name()),
+                _ => Vec::new(),
+            };
+            let checked = pipelines.iter().try_for_each(|id| self.state.check(id, self.now));
+            checked.map_err(|error| Refusal::At(at, Fault::new("spec", error)))?;
+        }
+        applied.sort_by_key(|(at, _)| *at);
+        Ok(applied.into_iter().map(|(_, applied)| applied).collect())
+    }
+
+    pub fn refuse_dangling_references(&self, workspace: &Name, documents: &[Document]) -> Result<(), Refusal> {
         let mut known: HashSet<_> = documents.iter().map(|it| (it.kind(), it.name())).collect();
         for (at, document) in documents.iter().enumerate() {
             for (kind, name, field) in references(document) {
                 if known.insert((kind, name)) && self.catalog.store.document(workspace, kind, name)?.is_none() {
                     let error = Error::invalid(format!("there is no {kind:?} named {name}"));
-                    return Ok(Some((at, Fault::new(field, error.remedy("apply it first, or with this one")))));
+                    return Err(Refusal::At(at, Fault::new(field, error.remedy("apply it first, or with this one"))));
                 }
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Whether the document differs from the stored one, and the version that it is or will be.
-    pub fn compare(&self, workspace: &Name, document: &Document) -> Result<(Change, u32)> {
+    fn compare(&self, workspace: &Name, document: &Document) -> Result<(Change, u32)> {
         let Some(stored) = self.catalog.store.document(workspace, document.kind(), document.name())? else {
             return Ok((Change::Created, 1));
         };
-        let version = stored.version;
         // Applying again is what mends a document whose key is lost, or whose schedule can't be read.
-        let is_broken = document.kind() == Kind::Pipeline
-            && self.state.pipeline(&PipelineId::new(workspace, document.name())).is_none();
-        match !is_broken && self.catalog.unseal(workspace, stored).is_ok_and(|stored| stored == *document) {
-            true => Ok((Change::Unchanged, version)),
-            false => Ok((Change::Changed, version + 1)),
-        }
+        let is_broken = match &document.spec {
+            Spec::Pipeline(_) => self.state.pipeline(&PipelineId::new(workspace, document.name())).is_none(),
+            Spec::Schedule(schedule) => self.state.targets(workspace, document.name()).len() != schedule.targets.len(),
+            _ => false,
+        };
+        let version = stored.version;
+        let is_same = match stored.sealed {
+            None => stored.body == serde_json::to_string(document)?,
+            Some(_) => self.catalog.unseal(workspace, stored).is_ok_and(|stored| stored == *document),
+        };
+        Ok(if is_same && !is_broken { (Change::Unchanged, version) } else { (Change::Changed, version + 1) })
     }
 
-    fn apply(&mut self, workspace: &Name, documents: &[Document], now: Timestamp) -> Result<Vec<Applied>> {
-        // All that can fail comes before the first change.
-        let prepared = documents.iter().map(|document| {
-            let (change, version) = self.compare(workspace, document)?;
-            let stored = (change != Change::Unchanged).then(|| self.catalog.seal(workspace, document, version));
-            Ok((document, (change, version), stored.transpose()?))
-        });
-        let mut applied = Vec::new();
-        for (document, compared, stored) in prepared.collect::<Result<Vec<_>>>()? {
-            applied.push(self.decide(workspace, document, compared, now)?);
-            if stored.is_some() {
-                let (workspace, kind, name) = (workspace.clone(), document.kind(), document.name().clone());
-                self.changes.documents.push(DocumentChange { workspace, kind, name, stored });
+    fn tell_of(&mut self, workspace: &Name, document: &Document, version: u32) -> Result<()> {
+        let (id, resource) =
+            (PipelineId::new(workspace, document.name()), || document.kind().full_name(workspace, document.name()));
+        match &document.spec {
+            Spec::Pipeline(spec) => {
+                return self.step(Event::Apply { pipeline: id, version, spec: spec.clone() }).map(drop);
             }
+            Spec::Schedule(spec) => {
+                _ = self.step(Event::ApplySchedule {
+                    workspace: id.workspace,
+                    name: id.name,
+                    spec: Some(spec.clone()),
+                })?
+            }
+            Spec::Api(api) => {
+                self.step(Event::ApplyApi {
+                    workspace: id.workspace,
+                    name: id.name,
+                    has_rate_limit: api.http.contains_key("rateLimit"),
+                })?;
+            }
+            Spec::Calendar(calendar) => {
+                self.state.set_calendar(workspace, &id.name, calendar.blackout().map_err(|(_, error)| error)?)
+            }
+            Spec::Source(_) | Spec::Destination(_) => {}
         }
-        Ok(applied)
+        self.record(workspace, Decision::Stored { resource: resource() });
+        Ok(())
     }
 
-    /// Tells the scheduler and the ledger of a document that has been compared.
-    pub fn decide(
-        &mut self,
-        workspace: &Name,
-        document: &Document,
-        (change, version): (Change, u32),
-        now: Timestamp,
-    ) -> Result<Applied> {
-        let (resource, runs) = (document.kind().full_name(workspace, document.name()), self.output.runs.len());
-        match document.pipeline() {
-            _ if change == Change::Unchanged => {}
-            Some(spec) => {
-                let pipeline = PipelineId::new(workspace, document.name());
-                self.step_at(Event::Apply { pipeline, version, spec: Box::new(spec.clone()) }, now)?;
+    pub fn delete(&mut self, workspace: &Name, kind: Kind, name: Name) -> Result<()> {
+        self.catalog.store.document(workspace, kind, &name)?.ok_or_else(|| missing(workspace, kind, &name))?;
+        let id = PipelineId::new(workspace, &name);
+        match kind {
+            Kind::Pipeline if self.state.pipeline(&id).is_some() => _ = self.step(Event::Delete(id))?,
+            Kind::Pipeline => self.changes.schedules.push((id, None)),
+            Kind::Schedule => {
+                _ = self.step(Event::ApplySchedule { workspace: id.workspace, name: id.name, spec: None })?
             }
-            None => self.record(workspace, Decision::Stored { resource: resource.clone() }),
+            _ => self.refuse_if_used(workspace, kind, &name)?,
         }
-        Ok(Applied { resource, change, version, first_run: self.output.runs.len() > runs })
+        if kind != Kind::Pipeline {
+            self.record(workspace, Decision::Removed { resource: kind.full_name(workspace, &name) });
+        }
+        self.changes.documents.push(DocumentChange { workspace: workspace.clone(), kind, name, stored: None });
+        Ok(())
     }
 
     fn refuse_if_used(&self, workspace: &Name, kind: Kind, name: &Name) -> Result<()> {
-        for (pipeline, newest) in self.catalog.store.documents(workspace, Kind::Pipeline, "", usize::MAX)? {
-            let id = PipelineId::new(workspace, &pipeline);
-            let held_back = self.state.pipeline(&id).map(|state| state.version).filter(|it| *it != newest.version);
-            let in_use = held_back.map(|version| self.catalog.store.pipeline_version(&id, version)).transpose()?;
-            for stored in in_use.flatten().into_iter().chain([newest]) {
-                if references(&serde_json::from_str(&stored.body)?).any(|used| (used.0, used.1) == (kind, name)) {
-                    let error = Error::precondition(format!("{id} uses {}", kind.full_name(workspace, name)));
-                    return Err(error.remedy("delete or change that pipeline first"));
+        for user in [Kind::Pipeline, Kind::Schedule] {
+            for (its_name, newest) in self.catalog.store.documents(workspace, user, "", usize::MAX)? {
+                let id = PipelineId::new(workspace, &its_name);
+                // Rules follow the newest document, and only the ends stay with the version in use.
+                let held_back = self
+                    .state
+                    .pipeline(&id)
+                    .filter(|it| it.newest.is_some() && user == Kind::Pipeline && kind != Kind::Calendar);
+                let in_use =
+                    held_back.map(|it| self.catalog.store.pipeline_version(&id, it.version.number)).transpose()?;
+                for stored in in_use.flatten().into_iter().chain([newest]) {
+                    if references(&serde_json::from_str(&stored.body)?)
+                        .iter()
+                        .any(|used| (used.0, used.1) == (kind, name))
+                    {
+                        let message = format!(
+                            "{} uses {}",
+                            user.full_name(workspace, &its_name),
+                            kind.full_name(workspace, name)
+                        );
+                        return Err(Error::precondition(message).remedy("delete or change that first"));
+                    }
                 }
             }
         }

@@ -1,13 +1,13 @@
 //! Sync now, cancel, pause and resume; setting and deleting secrets.
 
 use secrecy::{ExposeSecret, SecretString};
-use tidemill_model::{Code, Decision, Error, Kind, Name, PipelineId, Result, Run, Values};
+use tidemill_model::{Action, Code, Decision, Entry, Error, Kind, Name, PipelineId, Result, Run, Values};
 use tidemill_scheduler::{Event, Pause};
 use tidemill_store::SecretChange;
 
-use crate::Workspace;
 use crate::catalog::secret_name;
 use crate::turn::now;
+use crate::{Page, Workspace};
 
 const MOST_SECRET_BYTES: usize = 64 << 10;
 
@@ -17,18 +17,33 @@ impl Workspace {
         self.write(move |turn, _| turn.step(event))?.map(|run| self.run(run)).transpose()
     }
 
+    /// What starts a run now would otherwise start it at a time that nobody chose.
+    pub(crate) fn refuse_unless_serving(&self) -> Result<()> {
+        match self.app.serving.get() {
+            None => Err(Error::precondition("no server is running, and nothing runs until `tidemill serve`")
+                .remedy("start it, or run the pipeline once with `tidemill run -f PATH`")),
+            Some(inbox) if inbox.is_closing() => {
+                Err(Error::new(Code::Unavailable, "the server is shutting down").remedy("ask again once it is back"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
     pub fn sync(&self, name: &Name, overrides: Values) -> Result<Option<Run>> {
-        if self.app.serving.get().is_none() {
-            self.document(Kind::Pipeline, name)?;
-            return Err(Error::precondition("no server is running, and nothing runs until `tidemill serve`")
-                .remedy("start it, or run the pipeline once with `tidemill run -f PATH`"));
-        }
-        if self.app.serving.get().is_some_and(|inbox| inbox.is_closing()) {
-            return Err(
-                Error::new(Code::Unavailable, "the server is shutting down").remedy("ask again once it is back")
-            );
-        }
+        self.document(Kind::Pipeline, name).and_then(|_| self.refuse_unless_serving())?;
         self.control(name, |id| Event::Sync(id, overrides))
+    }
+
+    /// Starts, stops or upgrades a pipeline. Returns what that decided.
+    pub fn act(&self, name: &Name, action: Action) -> Result<Page<Entry>> {
+        if action == Action::Start {
+            self.refuse_unless_serving()?;
+        }
+        let event = Event::Act(PipelineId::new(&self.name, name), action);
+        self.write(move |turn, _| {
+            let earlier = turn.output.ledger.len();
+            turn.step(event).map(|_| Page { items: turn.output.ledger[earlier..].to_vec(), next_page_token: None })
+        })
     }
 
     pub fn cancel(&self, name: &Name) -> Result<Option<Run>> {

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use tidemill_model::{
-    Document, Error, Name, Pipeline, PipelineId, Report, Result, Rule, Run, Trigger, Values, Variables, check_declared,
+    Document, Error, Name, Pipeline, PipelineId, Report, Result, Run, Trigger, Values, Variables, check_declared,
 };
 use tidemill_runner::{Control, Request, Transfer};
 use tidemill_scheduler::State;
 use tidemill_spec::File;
 
 use crate::Workspace;
-use crate::apply::refuse;
+use crate::apply::documents;
 use crate::turn::{Turn, now};
 
 /// A pipeline that is ready to run.
@@ -32,11 +31,8 @@ impl Workspace {
     /// The pipelines of `files` in their order, or the one that is named.
     pub fn prepare(&self, files: &[File], only: Option<&Name>, overrides: &Values) -> Result<Vec<Once>> {
         let parsed = tidemill_spec::parse(files)?;
-        let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
-        let turn = Turn::new(self.app.catalog.clone(), State::default());
-        if let Some(refusal) = turn.dangling_reference(&self.name, &documents)? {
-            return Err(refuse(&parsed, refusal));
-        }
+        let (documents, turn) = (documents(&parsed), Turn::new(self.app.catalog.clone(), State::default()));
+        turn.refuse_dangling_references(&self.name, &documents).map_err(|refusal| refusal.placed(&parsed))?;
         let endpoints: Vec<_> = documents.iter().filter(|it| it.endpoint().is_some()).collect();
         let chosen = documents.iter().filter(|it| only.is_none_or(|name| name == it.name()));
         let chosen = chosen.filter_map(|it| Some((it.name(), it.pipeline()?)));
@@ -66,8 +62,10 @@ impl Workspace {
         endpoints: &[&Document],
         overrides: Values,
     ) -> Result<Request> {
-        let run = trial_run(PipelineId::new(&self.name, name), spec, None, overrides, now())
-            .map_err(|error| error.at(name))?;
+        let mut run =
+            Run { overrides, ..Run::waiting(PipelineId::new(&self.name, name), None, Trigger::Manual, now()) };
+        let zone = spec.rules().find_map(|(_, rule)| Some(rule.zone(&rule.cadence().ok()?))).unwrap_or(TimeZone::UTC);
+        run.variables = run.evaluate(&spec.variables, &Variables::new(), &zone).map_err(|error| error.at(name))?;
         let endpoint = |kind, name: &Name| self.app.catalog.endpoint(&self.name, kind, name, endpoints);
         let mut request = Request::new(&run, spec.clone(), endpoint)?;
         if let Request::Sync(transfer) = &mut request {
@@ -86,20 +84,4 @@ impl Workspace {
         let report = run.await;
         Report { error: report.error.map(|_| Error::timed_out()), ..report }
     }
-}
-
-/// A run that the scheduler has no part in, with its variables.
-pub(crate) fn trial_run(
-    id: PipelineId,
-    spec: &Pipeline,
-    rule: Option<&Rule>,
-    overrides: Values,
-    now: Timestamp,
-) -> Result<Run> {
-    let run = Run { overrides, ..Run::waiting(id, None, Trigger::Manual, now) };
-    let zone = spec.schedule.as_ref().and_then(|rule| Some(rule.zone(&rule.cadence().ok()?))).unwrap_or(TimeZone::UTC);
-    Ok(Run {
-        variables: run.evaluate(&spec.variables, rule.map_or(&Variables::new(), |rule| &rule.variables), &zone)?,
-        ..run
-    })
 }

@@ -9,9 +9,12 @@ mod launcher;
 mod log;
 mod page;
 mod plan;
+mod rules;
+mod simulate;
 mod turn;
 mod vault;
 mod views;
+mod why;
 mod writer;
 
 use std::net::SocketAddr;
@@ -27,9 +30,12 @@ pub use foreground::Once;
 pub use home::{Home, Server};
 pub use page::{Page, Paging};
 pub use plan::{Difference, Planned};
-pub use tidemill_scheduler::Pause;
+pub use rules::{BackfillRequest, RuleStatus};
+pub use simulate::{Behaviour, Happening, Scenario};
+pub use tidemill_scheduler::{Event, Pause, RuleId};
 pub use tidemill_store::Secret;
 pub use views::{Activity, DueTime, Log, Status};
+pub use why::{Why, sentence};
 pub use writer::Writer;
 
 use crate::catalog::Catalog;

@@ -6,15 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tidemill_calendar::Cadence;
-use tidemill_model::{Code, Credential, Document, Error, Name, Pipeline, PipelineId, Reference, Result, Rollout, Rule};
+use tidemill_model::{Code, Credential, Document, Error, Kind, Name, Pipeline, PipelineId, Reference, Result, Rule};
 use tidemill_runner::{Request, Transfer};
-use tidemill_scheduler::State;
 use tidemill_spec::File;
 use tidemill_sync::Preview;
 use tokio::runtime::Handle;
 
-use crate::apply::refuse;
-use crate::turn::{Turn, now, restore};
+use crate::apply::documents;
+use crate::turn::{Books, Turn};
 use crate::{Applied, Change, DueTime, Workspace};
 
 const DUE_TIMES_SHOWN: usize = 3;
@@ -25,8 +24,8 @@ pub struct Planned {
     #[serde(flatten)]
     pub applied: Applied,
     pub differences: Vec<Difference>,
-    /// Its rule, in words.
-    pub schedule: Option<String>,
+    /// Its rules, in words.
+    pub schedules: Vec<String>,
     pub next: Vec<DueTime>,
     pub streams: Vec<Preview>,
     pub warnings: Vec<String>,
@@ -44,13 +43,11 @@ impl Workspace {
     /// Refuses what `apply` would, and changes nothing. It must be called from a blocking thread of Tokio's.
     pub fn plan(&self, files: &[File]) -> Result<Vec<Planned>> {
         let parsed = tidemill_spec::parse(files)?;
-        let documents: Vec<_> = parsed.iter().map(|it| it.document.clone()).collect();
-        let mut turn = Turn::new(self.app.catalog.clone(), self.scratch_state(&documents)?);
-        let now = now();
-        if let Some(refusal) = turn.refusal(&self.name, &documents, now)? {
-            return Err(refuse(&parsed, refusal));
-        }
-        let mut plan = documents.iter().map(|it| self.plan_one(&mut turn, it, now)).collect::<Result<Vec<_>>>()?;
+        let (documents, mut turn) = (documents(&parsed), Books::new(self.app.catalog.clone(), 0).begin()?);
+        let applied =
+            documents.iter().zip(turn.decide(&self.name, &documents).map_err(|refusal| refusal.placed(&parsed))?);
+        let mut plan =
+            applied.map(|(document, applied)| self.plan_one(&turn, document, applied)).collect::<Result<Vec<_>>>()?;
         for (at, streams) in self.previews(&documents) {
             match streams {
                 Ok(streams) => plan[at].streams = streams,
@@ -60,43 +57,42 @@ impl Workspace {
         Ok(plan)
     }
 
-    fn scratch_state(&self, documents: &[Document]) -> Result<State> {
-        let mut pipelines = Vec::new();
-        for document in documents.iter().filter(|it| it.pipeline().is_some()) {
-            let id = PipelineId::new(&self.name, document.name());
-            let stored = self.app.catalog.store.schedule(&id)?;
-            pipelines.extend(stored.and_then(|stored| restore(&stored).ok()).map(|state| (id, state)));
-        }
-        Ok(State::restore(0, pipelines, Vec::new(), 0))
-    }
-
-    fn plan_one(&self, turn: &mut Turn, document: &Document, now: jiff::Timestamp) -> Result<Planned> {
-        let applied = turn.decide(&self.name, document, turn.compare(&self.name, document)?, now)?;
-        let mut planned =
-            Planned { applied, differences: vec![], schedule: None, next: vec![], streams: vec![], warnings: vec![] };
+    fn plan_one(&self, turn: &Turn, document: &Document, applied: Applied) -> Result<Planned> {
+        let schedules = document.rules().into_iter().map(Rule::to_string).collect();
+        let warnings = document.rules().into_iter().flat_map(surprises).collect();
+        let mut planned = Planned { applied, differences: vec![], schedules, next: vec![], streams: vec![], warnings };
         if planned.applied.change == Change::Changed {
             let stored = serde_json::from_str(self.document(document.kind(), document.name())?.get())?;
             differ("", &stored, &serde_json::to_value(document.redacted())?, &mut planned.differences);
         }
-        let state = turn.state.pipeline(&PipelineId::new(&self.name, document.name()));
-        if let Some((spec, state)) = document.pipeline().zip(state) {
-            planned.schedule = spec.schedule.as_ref().map(Rule::to_string);
-            planned.next = DueTime::of(state, now, DUE_TIMES_SHOWN);
-            planned.warnings = spec.schedule.iter().flat_map(surprises).chain(self.unset_secrets(spec)).collect();
-            if spec.rollout == Rollout::Manual && state.version != planned.applied.version {
-                planned.warnings.push(format!("runs keep to version {}, since its rollout is manual", state.version));
+        let is_schedule = document.kind() == Kind::Schedule;
+        let holder = match document.kind() {
+            Kind::Schedule => turn.state.targets(&self.name, document.name()).pop(),
+            kind => (kind == Kind::Pipeline).then(|| PipelineId::new(&self.name, document.name())),
+        };
+        let Some((id, state)) = holder.as_ref().and_then(|id| Some((id, turn.state.pipeline(id)?))) else {
+            return Ok(planned);
+        };
+        let clocks =
+            state.clocks.iter().filter(|clock| !is_schedule || clock.is_shared && clock.name == *document.name());
+        planned.next =
+            DueTime::of(clocks.clone(), turn.now, DUE_TIMES_SHOWN, |clock, due| turn.state.excludes(id, clock, due));
+        for clock in clocks.filter(|clock| clock.is_enabled()) {
+            match clock.next {
+                Some(owed) if owed.due <= turn.now && planned.applied.change == Change::Created => {
+                    planned.warnings.push(format!("every due time since {} will run, one after another", owed.due));
+                }
+                None if clock.rule.end.or(clock.rule.at).is_some() && clock.rule.after.is_empty() => {
+                    planned.warnings.push(format!("the rule {} has no due time left", clock.name));
+                }
+                _ => {}
             }
-            if let Some(owed) = state.clocks.iter().find_map(|clock| {
-                clock.next.filter(|next| next.due <= now && planned.applied.change == Change::Created)
-            }) {
-                planned.warnings.push(format!("every due time since {} will run, one after another", owed.due));
-            }
-            if planned.next.is_empty() && spec.schedule.iter().any(|rule| rule.end.or(rule.at).is_some()) {
-                planned.warnings.push("its rule has no due time left".into());
-            }
-            if state.pause.is_some() {
-                planned.warnings.push("it is paused, and stays so".into());
-            }
+        }
+        if let Some(spec) = document.pipeline() {
+            planned.warnings.extend(self.unset_secrets(spec));
+            let held_back =
+                state.newest.iter().map(|_| format!("runs keep to version {} until an upgrade", state.version.number));
+            planned.warnings.extend(held_back.chain(state.pause.iter().map(|_| "it is paused, and stays so".into())));
         }
         Ok(planned)
     }

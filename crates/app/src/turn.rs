@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tidemill_model::{Decision, Entry, Name, PipelineId, Result, RunId};
+use tidemill_model::{Decision, Document, Entry, Kind, Name, PipelineId, Result, RunId, Spec};
 use tidemill_scheduler::{Effect, Event, Output, PipelineState, State};
 use tidemill_store::Changes;
 
@@ -28,6 +28,7 @@ pub(crate) struct Books {
 
 pub(crate) struct Turn {
     pub catalog: Arc<Catalog>,
+    pub now: Timestamp,
     pub state: State,
     pub output: Output,
     pub changes: Changes,
@@ -59,7 +60,17 @@ impl Books {
                 .inspect_err(|error| tracing::error!("{id} won't run until it is applied again: {error}"));
             Some((id, state.ok()?))
         })?;
-        Ok(State::restore(self.slots, pipelines.into_iter().flatten(), store.active_runs()?, store.last_run_id()?))
+        let mut state =
+            State::restore(self.slots, pipelines.into_iter().flatten(), store.active_runs()?, store.last_run_id()?);
+        for (workspace, body) in store.all_documents(Kind::Calendar)? {
+            match serde_json::from_str(&body) {
+                Ok(Document { metadata, spec: Spec::Calendar(calendar) }) if let Ok(blackout) = calendar.blackout() => {
+                    state.set_calendar(&workspace, &metadata.name, blackout);
+                }
+                _ => tracing::error!("a calendar of {workspace} excludes nothing until it is applied again"),
+            }
+        }
+        Ok(state)
     }
 
     /// Returns what was stored, and the effects that may now be carried out.
@@ -80,15 +91,26 @@ impl Books {
 
 impl Turn {
     pub fn new(catalog: Arc<Catalog>, state: State) -> Self {
-        Self { catalog, state, output: Output::default(), changes: Changes::default() }
+        Self { catalog, now: now(), state, output: Output::default(), changes: Changes::default() }
     }
 
     pub fn step(&mut self, event: Event) -> Result<Option<RunId>> {
-        self.step_at(event, now())
+        tidemill_scheduler::step(&mut self.state, event, self.now, &mut self.output)
     }
 
-    pub fn step_at(&mut self, event: Event, now: Timestamp) -> Result<Option<RunId>> {
-        tidemill_scheduler::step(&mut self.state, event, now, &mut self.output)
+    /// Takes back all that `work` has decided, if it fails. This copies the state, which no single step needs.
+    pub fn all_or_nothing<T, E>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let (state, earlier, documents) =
+            (self.state.clone(), std::mem::take(&mut self.output), self.changes.documents.len());
+        let done = work(self);
+        let decided = std::mem::replace(&mut self.output, earlier);
+        if done.is_ok() {
+            self.output.append(decided);
+        } else {
+            self.state = state;
+            self.changes.documents.truncate(documents);
+        }
+        done
     }
 
     /// Whoever has just taken the home's lock knows that nothing is running.
@@ -97,7 +119,7 @@ impl Turn {
     }
 
     pub fn record(&mut self, workspace: &Name, decision: Decision) {
-        self.output.ledger.push(Entry::in_workspace(workspace, now(), decision));
+        self.output.ledger.push(Entry::in_workspace(workspace, self.now, decision));
     }
 
     pub fn on_behalf_of<T>(&mut self, caller: &str, work: impl FnOnce(&mut Self) -> T) -> T {

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use tidemill_model::{Entry, Error, Kind, Name, PipelineId, Result, Rule, Run, RunId, RunState};
+use tidemill_model::{Entry, Error, Kind, Name, PipelineId, Result, Run, RunId, RunState};
 use tidemill_scheduler::{Clock, Pause, PipelineState};
 use tidemill_store::{Filter, Secret};
 
 use crate::catalog::missing;
-use crate::turn::restore;
+use crate::turn::Books;
 use crate::{Page, Paging, Workspace};
 
 /// A pipeline at a glance.
@@ -19,8 +19,8 @@ use crate::{Page, Paging, Workspace};
 pub struct Status {
     pub pipeline: Name,
     pub state: Activity,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub schedule: Option<Rule>,
+    /// Its enabled rules, in words.
+    pub schedules: Vec<String>,
     /// Its next start, with jitter.
     pub next: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -63,12 +63,24 @@ impl DueTime {
         Self { time, local: time.display_with_offset(zone.to_offset(time)).to_string() }
     }
 
-    pub(crate) fn of(pipeline: &PipelineState, after: Timestamp, count: usize) -> Vec<Self> {
-        let of_rule = |clock: &Clock| {
-            let zone = clock.rule.zone(clock.cadence());
-            clock.due_after(after).take(count.min(Self::MOST)).map(|time| Self::new(time, &zone)).collect::<Vec<_>>()
-        };
-        pipeline.clocks.iter().flat_map(of_rule).collect()
+    /// The first of all of these rules together.
+    pub(crate) fn of<'a>(
+        clocks: impl Iterator<Item = &'a Clock>,
+        after: Timestamp,
+        count: usize,
+        is_excluded: impl Fn(&Clock, Timestamp) -> bool,
+    ) -> Vec<Self> {
+        let mut times = Vec::new();
+        for clock in clocks.filter(|clock| clock.is_enabled()) {
+            let (zone, searched) = (clock.zone(), clock.due_after(after).take(Self::MOST));
+            times.extend(
+                searched.filter(|due| !is_excluded(clock, *due)).take(count).map(|time| Self::new(time, &zone)),
+            );
+        }
+        times.sort_by_key(|due| due.time);
+        times.dedup_by_key(|due| due.time);
+        times.truncate(count);
+        times
     }
 }
 
@@ -117,8 +129,9 @@ impl Workspace {
             };
             let (pause, clocks) = stored.map(|it| (it.pause, it.clocks)).unwrap_or_default();
             let next = clocks.iter().filter_map(|clock| Some(clock.next?.start)).min().filter(|_| pause.is_none());
-            let schedule = clocks.into_iter().next().map(|clock| clock.rule);
-            (pipeline.clone(), Status { pipeline, state, schedule, next, pause, last })
+            let schedules =
+                clocks.iter().filter(|clock| clock.is_enabled()).map(|clock| clock.rule.to_string()).collect();
+            (pipeline.clone(), Status { pipeline, state, schedules, next, pause, last })
         };
         Ok(paging
             .page(store.overview(&self.name, &paging.page_token, paging.size())?.into_iter().map(status).collect()))
@@ -126,17 +139,21 @@ impl Workspace {
 
     pub fn due_times(&self, name: &Name, after: Timestamp, count: usize) -> Result<Vec<DueTime>> {
         let id = PipelineId::new(&self.name, name);
-        let stored = self.app.catalog.store.schedule(&id)?.ok_or_else(|| id.not_found())?;
-        Ok(DueTime::of(&restore(&stored)?, after, count))
+        let state = Books::new(self.app.catalog.clone(), 0).begin()?.state;
+        let holder = state.pipeline(&id).map(|_| id.clone()).or_else(|| state.targets(&self.name, name).pop());
+        let (holder, pipeline) =
+            holder.as_ref().and_then(|it| Some((it, state.pipeline(it)?))).ok_or_else(|| id.not_found())?;
+        let clocks = pipeline.clocks.iter().filter(|clock| *holder == id || clock.is_shared && clock.name == *name);
+        Ok(DueTime::of(clocks, after, count, |clock, due| state.excludes(holder, clock, due)))
     }
 
     fn filter<'a>(&'a self, pipeline: Option<&'a Name>, paging: &Paging) -> Result<Filter<'a>> {
-        Ok(Filter { workspace: &self.name, pipeline, before: paging.before()?, limit: paging.size() })
+        Ok(Filter { workspace: &self.name, pipeline, rule: None, before: paging.before()?, limit: paging.size() })
     }
 
     /// Newest first. A deleted pipeline's runs stay until they are old.
-    pub fn runs(&self, pipeline: Option<&Name>, paging: &Paging) -> Result<Page<Run>> {
-        let runs = self.app.catalog.store.runs(&self.filter(pipeline, paging)?)?;
+    pub fn runs(&self, pipeline: Option<&Name>, rule: Option<&Name>, paging: &Paging) -> Result<Page<Run>> {
+        let runs = self.app.catalog.store.runs(&Filter { rule, ..self.filter(pipeline, paging)? })?;
         if let Some(name) = pipeline.filter(|_| runs.is_empty() && paging.page_token.is_empty()) {
             self.document(Kind::Pipeline, name)?;
         }

@@ -176,6 +176,7 @@ impl Loop {
             replies.push(request(&mut turn));
         }
         if self.shutdown.is_none() {
+            turn.now = now();
             _ = turn.step(Event::Tick);
         }
         turn.changes.logs = self.launcher.unstored_logs(BEAT);

@@ -117,6 +117,12 @@ impl Cadence {
         if let Self::Bounded(bounded) = self { &bounded.inner } else { self }
     }
 
+    /// Whether an instant is within its bounds.
+    pub fn admits(&self, time: Timestamp) -> bool {
+        let Self::Bounded(bounded) = self else { return true };
+        bounded.start.is_none_or(|start| start <= time) && bounded.end.is_none_or(|end| time < end)
+    }
+
     pub fn start(&self) -> Option<Timestamp> {
         if let Self::Bounded(bounded) = self { bounded.start } else { None }
     }

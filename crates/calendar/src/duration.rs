@@ -35,6 +35,11 @@ impl Duration {
         self.0
     }
 
+    #[must_use]
+    pub const fn doubled(self) -> Self {
+        Self(self.0.saturating_mul(2))
+    }
+
     /// The instant this long after `start`, or the end of time.
     pub fn after(self, start: Timestamp) -> Timestamp {
         start.checked_add(SignedDuration::from_nanos(self.0)).unwrap_or(Timestamp::MAX)

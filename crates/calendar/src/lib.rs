@@ -10,6 +10,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod blackout;
 mod cadence;
 mod clock_face;
 mod cron;
@@ -18,6 +19,7 @@ mod fields;
 mod moment;
 mod repeat;
 
+pub use blackout::Blackout;
 pub use cadence::{Bounded, Cadence, Tally, just_before, zone};
 pub use clock_face::{TimeOfDay, Weekday};
 pub use cron::Cron;

@@ -4,24 +4,29 @@ use schemars::JsonSchema;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Credential, Endpoint, Name, Pipeline, redact};
+use crate::{Calendar, Credential, Endpoint, Name, Pipeline, Rule, Schedule, redact};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Kind {
     Source,
     Destination,
+    Calendar,
     Pipeline,
+    Schedule,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Source, Self::Destination, Self::Pipeline];
+    /// Each names only those before it, and its own kind.
+    pub const ALL: [Self; 5] = [Self::Source, Self::Destination, Self::Calendar, Self::Pipeline, Self::Schedule];
 
     /// The kind's segment in resource names and API paths.
     pub fn collection(self) -> &'static str {
         match self {
             Self::Source => "sources",
             Self::Destination => "destinations",
+            Self::Calendar => "calendars",
             Self::Pipeline => "pipelines",
+            Self::Schedule => "schedules",
         }
     }
 
@@ -55,6 +60,18 @@ pub enum Spec {
     Source(Endpoint),
     Destination(Endpoint),
     Pipeline(Box<Pipeline>),
+    Schedule(Box<Schedule>),
+    Calendar(Calendar),
+    /// A Source that only a simulation takes, so it is never read back.
+    #[serde(skip)]
+    Api(Api),
+}
+
+/// An HTTP source. Scheduling looks at nothing in it but whether it has a `rateLimit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Api {
+    pub http: serde_json::Map<String, serde_json::Value>,
 }
 
 /// A checked document, with its relative paths made absolute.
@@ -74,7 +91,9 @@ impl Document {
 
     pub fn kind(&self) -> Kind {
         match self.spec {
-            Spec::Source(_) => Kind::Source,
+            Spec::Source(_) | Spec::Api(_) => Kind::Source,
+            Spec::Schedule(_) => Kind::Schedule,
+            Spec::Calendar(_) => Kind::Calendar,
             Spec::Destination(_) => Kind::Destination,
             Spec::Pipeline(_) => Kind::Pipeline,
         }
@@ -87,10 +106,19 @@ impl Document {
         }
     }
 
+    /// A Pipeline's own rules, or a Schedule's one.
+    pub fn rules(&self) -> Vec<&Rule> {
+        match &self.spec {
+            Spec::Pipeline(pipeline) => pipeline.rules().map(|(_, rule)| rule).collect(),
+            Spec::Schedule(schedule) => vec![&schedule.rule],
+            _ => Vec::new(),
+        }
+    }
+
     pub fn endpoint(&self) -> Option<&Endpoint> {
         match &self.spec {
             Spec::Source(endpoint) | Spec::Destination(endpoint) => Some(endpoint),
-            Spec::Pipeline(_) => None,
+            _ => None,
         }
     }
 
@@ -113,6 +141,7 @@ impl Document {
                 pipeline.command.iter_mut().flat_map(|command| command.words_mut()).for_each(mask_within);
                 pipeline.env.iter_mut().for_each(|(name, value)| mask(value, redact::is_sensitive(name)));
             }
+            Spec::Schedule(_) | Spec::Calendar(_) | Spec::Api(_) => {}
         }
         shown
     }
@@ -128,6 +157,9 @@ impl Serialize for Document {
         match &self.spec {
             Spec::Source(endpoint) | Spec::Destination(endpoint) => map.serialize_entry("spec", endpoint)?,
             Spec::Pipeline(pipeline) => map.serialize_entry("spec", pipeline)?,
+            Spec::Schedule(schedule) => map.serialize_entry("spec", schedule)?,
+            Spec::Calendar(calendar) => map.serialize_entry("spec", calendar)?,
+            Spec::Api(api) => map.serialize_entry("spec", api)?,
         }
         map.end()
     }

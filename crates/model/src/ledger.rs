@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Name, PipelineId, RunId, RunState, Trigger, Values};
+use crate::{Action, Code, Name, PipelineId, RunId, RunState, Trigger, Values};
 
 /// One decision or change, stored in the transaction that makes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,15 +62,64 @@ pub enum Decision {
     Started {
         run: RunId,
         trigger: Trigger,
+        action: Action,
         due: Timestamp,
         version: u32,
         attempt: u32,
-        #[serde(default, skip_serializing_if = "Values::is_empty")]
         variables: Values,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cluster: Option<String>,
     },
     Finished {
         run: RunId,
         outcome: RunState,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    Switched {
+        enabled: bool,
+    },
+    BackfillRequested {
+        from: Timestamp,
+        to: Timestamp,
+        count: u64,
+    },
+    GaveUp {
+        reason: GiveUpReason,
+        due: Timestamp,
+    },
+    NoAction {
+        reason: NoActionReason,
+    },
+    Stopped {
+        version: u32,
+    },
+    Upgraded {
+        version: u32,
+    },
+    Override {
+        field: String,
+        value: String,
+    },
+    Proposal {
+        field: String,
+        value: String,
+    },
+    OverrideRemoved {
+        field: String,
+    },
+    ClusterCreated {
+        cluster: String,
+        nodes: u16,
+    },
+    ClusterTerminated {
+        cluster: String,
+        nodes: u16,
+    },
+    /// A simulated command or apply failed.
+    Refused {
+        code: Code,
+        message: String,
     },
     /// `count` due times in a row, from `due` on, start nothing.
     Skipped {
@@ -92,5 +141,21 @@ pub enum WaitReason {
 pub enum SkipReason {
     Overlap,
     Paused,
+    Excluded,
     Missed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GiveUpReason {
+    Attempts,
+    NextRunNear,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoActionReason {
+    AlreadyActive,
+    AlreadyInactive,
+    UpToDate,
 }

@@ -1,5 +1,6 @@
 //! The words that every crate shares: names, documents, runs, ledger entries and errors. No I/O.
 
+mod calendar;
 mod document;
 mod endpoint;
 mod error;
@@ -10,19 +11,24 @@ mod preset;
 pub mod redact;
 mod rule;
 mod run;
+mod schedule;
 mod spelled;
 mod stream;
 mod variables;
 
-pub use document::{Document, Kind, Metadata, Spec};
+pub use calendar::{Calendar, Days, Window};
+pub use document::{Api, Document, Kind, Metadata, Spec};
 pub use endpoint::{Credential, Endpoint, Format, Location, Reference};
 pub use error::{Code, Error, Result};
-pub use ledger::{Decision, Entry, SkipReason, WaitReason};
+pub use ledger::{Decision, Entry, GiveUpReason, NoActionReason, SkipReason, WaitReason};
 pub use name::{Name, PipelineId};
-pub use pipeline::{Command, Pipeline, PipelineDestination, PipelineSource, Resources, Rollout, Size};
+pub use pipeline::{
+    Command, Heal, HealMode, Mode, Pipeline, PipelineDestination, PipelineSource, Resources, Rollout, Size,
+};
 pub use preset::{Daily, Hourly, Minutes, Monthly, Weekly};
 pub use rule::{CatchUp, Overlap, Rule};
 pub use run::{Report, Run, RunId, RunState, StreamReport, Trigger};
+pub use schedule::{Action, Cluster, Period, Resync, ResyncWrite, Retry, Reuse, Schedule, Snapshot, Target};
 pub use spelled::{Duration, Moment, Step, TimeOfDay, Weekday};
 pub use stream::{Lookback, Stream, SyncMode, WriteMode};
 pub use variables::{SYSTEM_VARIABLES, Values, Variable, Variables, check_declared};
@@ -47,6 +53,7 @@ pub fn without_final_line_break(text: &str) -> &str {
     text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text)
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+/// For fields that are left out of JSON at their default.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -13,6 +13,11 @@ use crate::Error;
 pub struct Name(Arc<str>);
 
 impl Name {
+    /// Sorts before any name.
+    pub fn lowest() -> Self {
+        Self("".into())
+    }
+
     pub fn default_workspace() -> Self {
         Self("default".into())
     }

@@ -14,6 +14,18 @@ pub struct Pipeline {
     /// When it runs. Default: only when asked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Rule>,
+    /// Up to 16 rules, in place of `schedule`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub schedules: Vec<Rule>,
+    /// A `continuous` one runs until it is stopped. Only `simulate` takes that.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub mode: Mode,
+    /// Whether a new continuous pipeline starts. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_start: Option<bool>,
+    /// What is done about rate limits.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub heal: Heal,
     /// Whether a new pipeline with a schedule runs at once. Default: true for a sync, false for a command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_sync: Option<bool>,
@@ -54,9 +66,15 @@ impl Pipeline {
         self.command.is_none()
     }
 
+    /// Its own rules with their names.
+    pub fn rules(&self) -> impl Iterator<Item = (Name, &Rule)> + Clone {
+        let rules = self.schedule.iter().chain(&self.schedules).zip(1..);
+        rules.map(|(rule, place)| (rule.name.clone().unwrap_or_else(|| Name::ordinal(place)), rule))
+    }
+
     pub fn keeps_position(&self) -> bool {
         let mut streams = self.source.iter().flat_map(|source| &source.streams);
-        streams.any(|stream| stream.sync == SyncMode::Incremental)
+        streams.any(|stream| stream.sync != SyncMode::FullRefresh)
     }
 }
 
@@ -148,4 +166,29 @@ pub enum Size {
     #[default]
     Medium,
     Large,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Scheduled,
+    Continuous,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a mapping, such as { mode: suggest }")]
+pub struct Heal {
+    /// Slow down, propose to, or do nothing. Default: `auto`.
+    #[serde(default)]
+    pub mode: HealMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum HealMode {
+    #[default]
+    Auto,
+    Suggest,
+    Off,
 }

@@ -3,13 +3,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tidemill_calendar::{Cadence, Refusal};
 
-use crate::{Daily, Duration, Error, Hourly, Moment, Monthly, Name, Result, Step, Variables, Weekly, is_default};
+use crate::{
+    Action, Cluster, Daily, Duration, Error, Hourly, Moment, Monthly, Name, Result, Resync, Retry, Step, Variables,
+    Weekly, is_default,
+};
 
-/// When a pipeline runs. It takes one of `every`, `cron`, `repeat`, `hourly`, `daily`, `weekly`, `monthly` and `at`.
+/// When a pipeline runs. It takes one of `every`, `cron`, `repeat`, `hourly`, `daily`, `weekly`, `monthly`, `at` and `after`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "a rule, such as { every: 1h }")]
 pub struct Rule {
-    /// Shown in the history. Default: `1`.
+    /// Shown in the history. Default: its place in the list, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<Name>,
     /// Due at each multiple of this interval since 1970, in UTC. At least `1s`.
@@ -36,6 +39,12 @@ pub struct Rule {
     /// Due once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub at: Option<Moment>,
+    /// Due once each of these pipelines has succeeded since the rule last fired.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub after: Vec<Name>,
+    /// With `after`: only once one of those runs has changed rows.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub if_changed: bool,
     /// The IANA zone of the rule's local times. Default: UTC.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timezone: Option<String>,
@@ -48,9 +57,27 @@ pub struct Rule {
     /// Delays each scheduled start by up to this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jitter: Option<Duration>,
-    /// What a due time does while the pipeline is active. Default: `skip`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub overlap: Overlap,
+    /// Calendars in which it is not due.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub except: Vec<Name>,
+    /// Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    /// What a due time does while the pipeline is active. Default: `skip`, but `wait` for `after` and `resync`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlap: Option<Overlap>,
+    /// Further runs after a failure.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub retry: Retry,
+    /// What it does. Only a Schedule may `start`, `stop` or `upgrade`. Default: `sync`.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub action: Action,
+    /// The choices of `action: resync`, which only `simulate` takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resync: Option<Box<Resync>>,
+    /// Where its runs go. Only `simulate` takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Cluster>,
     /// Which missed due times still run. Default: `one`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub catch_up: CatchUp,
@@ -81,6 +108,11 @@ impl Rule {
         }
     }
 
+    pub fn overlap(&self) -> Overlap {
+        let waits = self.action == Action::Resync || !self.after.is_empty();
+        self.overlap.unwrap_or(if waits { Overlap::Wait } else { Overlap::Skip })
+    }
+
     /// The zone of its local times, which a cron expression may name too.
     pub fn zone(&self, cadence: &Cadence) -> TimeZone {
         self.timezone.as_deref().and_then(|name| tidemill_calendar::zone(name).ok()).unwrap_or_else(|| cadence.zone())
@@ -98,6 +130,7 @@ impl Rule {
             ("weekly", self.weekly.map(|weekly| Cadence::daily(*weekly.time, Some(*weekly.day), local()))),
             ("monthly", self.monthly.map(|monthly| Cadence::monthly(monthly.day, *monthly.time, local()))),
             ("at", self.at.map(once)),
+            ("after", (!self.after.is_empty()).then_some(Ok(Cadence::Never))),
         ];
         let names = kinds.each_ref().map(|(name, _)| *name);
         let mut given = kinds.into_iter().filter_map(|(name, cadence)| Some((name, cadence?)));
@@ -128,9 +161,20 @@ impl std::fmt::Display for Rule {
             self.weekly.map(|weekly| format!("on {}s at {}", *weekly.day, *weekly.time)),
             self.monthly.map(|it| format!("monthly on day {}{} at {}", it.day, or_last(it.day), *it.time)),
             self.at.map(|at| format!("once at {}", *at)),
+            self.after
+                .iter()
+                .map(Name::to_string)
+                .reduce(|all, name| format!("{all} and {name}"))
+                .map(|all| format!("after {all}")),
+            self.if_changed.then(|| "if rows changed".into()),
             self.start.map(|start| format!("from {}", *start)),
             self.end.map(|end| format!("until {}", *end)),
             self.timezone.as_ref().map(|zone| format!("in {zone}")),
+            self.except
+                .iter()
+                .map(Name::to_string)
+                .reduce(|all, name| format!("{all}, {name}"))
+                .map(|all| format!("except {all}")),
         ];
         f.write_str(&words.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }

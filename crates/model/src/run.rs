@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Name, PipelineId, Values};
+use crate::{Action, Error, Name, PipelineId, Values};
 
 /// Runs are numbered from 1 across a store, in the order in which they were decided.
 pub type RunId = i64;
@@ -13,6 +13,9 @@ pub enum Trigger {
     Schedule,
     Manual,
     CatchUp,
+    Retry,
+    After,
+    Backfill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +43,8 @@ pub struct Run {
     pub pipeline: PipelineId,
     pub rule: Option<Name>,
     pub trigger: Trigger,
+    #[serde(default)]
+    pub action: Action,
     pub state: RunState,
     pub due: Timestamp,
     pub started: Option<Timestamp>,
@@ -48,6 +53,15 @@ pub struct Run {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deadline: Option<Timestamp>,
     pub attempt: u32,
+    /// How many attempts may follow the first.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub retries: u32,
+    /// It waits until then, after the failure of the one before.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub not_before: Option<Timestamp>,
+    /// Where it runs.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub cluster: Option<String>,
     /// How many runs for the same due time died with their process before this one.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub resumed: u32,
@@ -85,6 +99,10 @@ impl Run {
             finished: None,
             deadline: None,
             attempt: 1,
+            action: Action::Sync,
+            retries: 0,
+            not_before: None,
+            cluster: None,
             resumed: 0,
             cancelling: false,
             version: 0,
@@ -102,6 +120,9 @@ impl Run {
 pub struct Report {
     /// Rows that reached the destination.
     pub rows: u64,
+    /// It failed on its source's rate limit.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_rate_limited: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<StreamReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

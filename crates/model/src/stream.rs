@@ -44,6 +44,7 @@ pub enum SyncMode {
     #[default]
     FullRefresh,
     Incremental,
+    Cdc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

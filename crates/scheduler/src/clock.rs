@@ -1,15 +1,15 @@
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tidemill_calendar::{Cadence, just_before};
-use tidemill_model::{CatchUp, Error, Name, PipelineId, Result, Rule, Trigger};
+use tidemill_model::{Action, CatchUp, Duration, Error, Name, PipelineId, Result, Rule, Trigger, is_default};
 
 /// How many unbroken stretches of past due times a rule remembers, in case the clock steps back into one.
 const REMEMBERED_STRETCHES: usize = 4;
 
-/// The most runs that a `start` in the past may call for.
-const MOST_OWED: u64 = 100_000;
+/// The most runs that a `start` in the past, or a backfill, may call for.
+pub(crate) const MOST_OWED: u64 = 100_000;
 
 /// A rule and how far it has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,18 @@ pub struct Clock {
     pub name: Name,
     pub rule: Rule,
     pub next: Option<Next>,
+    /// It belongs to a Schedule document.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_shared: bool,
+    /// Heal's override of `every`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub slowed_to: Option<Duration>,
+    /// What its switch says, until an apply changes `enabled`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    switched: Option<bool>,
+    /// For `after`: each pipeline's latest due time that has succeeded since it fired, and whether any changed rows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    succeeded: BTreeMap<Name, (Timestamp, bool)>,
     /// When the rule's "when" took effect.
     anchor: Timestamp,
     /// The due times that have had their outcome, oldest stretch first.
@@ -51,22 +63,107 @@ pub(crate) struct Stretch {
 
 impl Clock {
     pub(crate) fn new(name: Name, rule: &Rule, now: Timestamp) -> Result<Self> {
-        let (fired, backlog) = (Vec::new(), VecDeque::new());
-        Self { name, rule: rule.clone(), next: None, anchor: now, fired, unbroken: false, backlog, cadence: never() }
-            .restored()
+        let mut clock = Self {
+            name,
+            rule: rule.clone(),
+            next: None,
+            is_shared: false,
+            slowed_to: None,
+            switched: None,
+            succeeded: BTreeMap::new(),
+            anchor: now,
+            fired: Vec::new(),
+            unbroken: false,
+            backlog: VecDeque::new(),
+            cadence: never(),
+        };
+        clock.restore().map(|()| clock)
     }
 
-    pub(crate) fn restored(mut self) -> Result<Self> {
-        self.cadence = self.rule.cadence().map_err(|(_, error)| error)?;
-        Ok(self)
+    pub(crate) fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    pub(crate) fn without_past(self) -> Self {
+        Self { backlog: VecDeque::new(), ..self }
+    }
+
+    pub(crate) fn restore(&mut self) -> Result<()> {
+        let slowed = self.slowed_to.map(|every| Rule { every: Some(every), ..self.rule.clone() });
+        self.cadence = slowed.as_ref().unwrap_or(&self.rule).cadence().map_err(|(_, error)| error)?;
+        Ok(())
+    }
+
+    pub(crate) fn slow_to(&mut self, every: Option<Duration>, id: &PipelineId, now: Timestamp) {
+        (self.slowed_to, self.unbroken) = (every, false);
+        _ = self.restore();
+        self.aim_after(id, now);
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.switched.or(self.rule.enabled) != Some(false)
+    }
+
+    /// Returns whether that changed anything. Nothing is made up for the time that it was off.
+    pub(crate) fn switch(&mut self, enabled: bool, id: &PipelineId, now: Timestamp) -> bool {
+        let changes = self.is_enabled() != enabled;
+        self.switched = Some(enabled);
+        if changes {
+            self.start_afresh(id, now);
+        }
+        changes
+    }
+
+    fn start_afresh(&mut self, id: &PipelineId, now: Timestamp) {
+        (self.unbroken, self.succeeded, self.backlog) = Default::default();
+        self.aim_after(id, now);
+    }
+
+    pub fn last_due(&self) -> Option<Timestamp> {
+        self.fired.last().map(|stretch| stretch.last)
+    }
+
+    pub fn zone(&self) -> jiff::tz::TimeZone {
+        self.rule.zone(&self.cadence)
+    }
+
+    /// The pipelines that an `after` rule still waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.rule.after.iter().filter(|name| !self.succeeded.contains_key(name))
+    }
+
+    /// Returns the due time, if this success makes an `after` rule due.
+    pub(crate) fn note_success(&mut self, pipeline: &Name, due: Timestamp, changed: bool) -> Option<Timestamp> {
+        if !self.rule.after.contains(pipeline) || !self.is_enabled() || !self.cadence.admits(due) {
+            return None;
+        }
+        let noted = self.succeeded.entry(pipeline.clone()).or_insert((due, changed));
+        *noted = (noted.0.max(due), noted.1 || changed);
+        let is_due =
+            self.awaited().next().is_none() && (!self.rule.if_changed || self.succeeded.values().any(|it| it.1));
+        is_due.then(|| std::mem::take(&mut self.succeeded).into_values().map(|(due, _)| due).max())?
+    }
+
+    /// Whether it names the same due times as `other`, heal aside.
+    fn has_the_when_of(&self, other: &Self) -> bool {
+        let declared = other.slowed_to.and_then(|_| other.rule.cadence().ok());
+        self.cadence == *declared.as_ref().unwrap_or(&other.cadence) && self.rule.after == other.rule.after
     }
 
     /// Takes over from the same rule of the previous version. Returns the backlog that a new "when" drops.
     pub(crate) fn succeed(&mut self, earlier: Option<Self>, id: &PipelineId, now: Timestamp) -> Vec<(Timestamp, u64)> {
         let (mut dropped, mut after) = (Vec::new(), now);
+        self.switched = earlier
+            .as_ref()
+            .filter(|earlier| earlier.rule.enabled == self.rule.enabled)
+            .and_then(|earlier| earlier.switched);
         match earlier {
-            Some(earlier) if earlier.cadence == self.cadence => {
-                *self = Self { name: self.name.clone(), rule: self.rule.clone(), ..earlier };
+            Some(earlier) if self.has_the_when_of(&earlier) => {
+                let was_enabled = earlier.is_enabled();
+                *self = Self { name: self.name.clone(), rule: self.rule.clone(), switched: self.switched, ..earlier };
+                if self.is_enabled() != was_enabled {
+                    self.start_afresh(id, now);
+                }
                 return dropped;
             }
             Some(mut earlier) => {
@@ -88,12 +185,16 @@ impl Clock {
     /// Whether a new pipeline with this rule runs at once.
     pub(crate) fn calls_for_a_first_run(&self, now: Timestamp) -> bool {
         let recurs = !matches!(self.cadence.unbounded(), Cadence::Never | Cadence::Once(_));
-        recurs && self.cadence.start().is_none_or(|start| start <= now) && self.owed_since(now).is_none()
+        recurs
+            && self.is_enabled()
+            && self.rule.action == Action::Sync
+            && self.cadence.start().is_none_or(|start| start <= now)
+            && self.owed_since(now).is_none()
     }
 
     /// What is wrong with it only at this moment, and in which field.
     pub(crate) fn objection(&self, earlier: Option<&Self>, now: Timestamp) -> Option<(&'static str, Error)> {
-        let is_new = earlier.is_none_or(|earlier| earlier.cadence != self.cadence);
+        let is_new = earlier.is_none_or(|earlier| !self.has_the_when_of(earlier));
         if let Cadence::Once(at) = self.cadence.unbounded() {
             let error = || Error::invalid(format!("{at} has passed")).remedy("give a time in the future");
             return (is_new && *at <= now).then(|| ("at", error()));
@@ -129,9 +230,13 @@ impl Clock {
 
     /// The due times from `first` to `until` and their count, short of any that fired before the clock stepped back.
     pub(crate) fn due_until(&self, first: Timestamp, until: Timestamp) -> (Stretch, u64) {
-        let ahead = self.fired.iter().map(|stretch| stretch.first).filter(|start| *start > first).min();
-        let tally = self.cadence.tally(self.anchor, first, ahead.map_or(until, |start| until.min(just_before(start))));
+        let tally = self.cadence.tally(self.anchor, first, self.horizon(first, until));
         (Stretch { first, last: tally.last }, tally.count)
+    }
+
+    pub(crate) fn horizon(&self, first: Timestamp, until: Timestamp) -> Timestamp {
+        let ahead = self.fired.iter().map(|stretch| stretch.first).filter(|start| *start > first).min();
+        ahead.map_or(until, |start| until.min(just_before(start)))
     }
 
     /// Moves on past `last`, remembering the due times from `first` as fired.
@@ -154,7 +259,7 @@ impl Clock {
     }
 
     fn aim_after(&mut self, id: &PipelineId, after: Timestamp) {
-        let mut due = self.following(after);
+        let mut due = self.following(after).filter(|_| self.is_enabled());
         while let Some(fired) = due.and_then(|due| self.fired.iter().find(|it| (it.first..=it.last).contains(&due))) {
             due = self.following(fired.last);
             self.unbroken = false;
@@ -167,7 +272,13 @@ impl Clock {
         let Some(most) = self.rule.jitter else { return SignedDuration::ZERO };
         let gap = self.following(due).map_or(i128::MAX, |following| following.duration_since(due).as_millis());
         let choices = gap.min(i128::from(most.nanos() / 1_000_000) + 1).max(1) as u64;
-        let identity = format!("{id}/{}/{}", self.name, due.as_nanosecond());
+        let identity = format!(
+            "{}/{}/{}/{}",
+            id.workspace,
+            if self.is_shared { "" } else { id.name.as_str() },
+            self.name,
+            due.as_nanosecond()
+        );
         SignedDuration::from_millis((xxhash_rust::xxh3::xxh3_64(identity.as_bytes()) % choices) as i64)
     }
 

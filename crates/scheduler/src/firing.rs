@@ -1,31 +1,73 @@
-//! What a due time does: run, wait or be skipped.
+//! Which due times have come, and which of them were paused, excluded or missed.
+
+use std::cmp::Reverse;
 
 use jiff::{SignedDuration, Timestamp};
 use tidemill_calendar::just_before;
-use tidemill_model::{CatchUp, Decision, Name, Overlap, PipelineId, Run, RunState, SkipReason, Trigger, WaitReason};
+use tidemill_model::{Action, CatchUp, PipelineId, Run, SkipReason, Trigger};
 
 use crate::clock::Stretch;
-use crate::state::Timer;
-use crate::{Clock, Effect, Step, Stop};
+use crate::state::{Timer, key};
+use crate::{Clock, Effect, PipelineState, State, Step, Stop};
 
 /// A start noticed later than this was missed.
 const GRACE: SignedDuration = SignedDuration::from_mins(1);
-/// Past this many, a rule's queued due times wait as a stretch instead of a run each.
-const MOST_WAITING: usize = 100;
-/// Past this many, due times skipped together during a pause share one ledger entry.
+/// Past this many, due times that are skipped together share one ledger entry.
 const MOST_LISTED: u64 = 100;
+
+impl PipelineState {
+    /// While a continuous pipeline is paused, its `start` and `stop` still say what the resume will do.
+    pub(crate) fn pauses(&self, clock: &Clock) -> bool {
+        self.pause.is_some() && !(self.version.is_continuous && starts_or_stops(clock))
+    }
+}
+
+fn starts_or_stops(clock: &Clock) -> bool {
+    matches!(clock.rule.action, Action::Start | Action::Stop)
+}
+
+impl State {
+    /// The earliest span of a rule's calendars that ends after `time`.
+    fn blackout(&self, id: &PipelineId, clock: &Clock, time: Timestamp) -> Option<(Timestamp, Timestamp)> {
+        clock.rule.except.iter().filter_map(|name| self.calendars.get(&key(id, name))?.first_ending_after(time)).min()
+    }
+
+    pub fn excludes(&self, id: &PipelineId, clock: &Clock, due: Timestamp) -> bool {
+        self.blackout(id, clock, due).is_some_and(|(start, _)| start <= due)
+    }
+
+    /// A rule's due times up to `now`, in stretches that are each excluded or not, with their counts.
+    fn stretches(&self, id: &PipelineId, clock: &Clock, now: Timestamp) -> Vec<(Stretch, u64, bool)> {
+        let (mut stretches, Some(next)) = (Vec::new(), clock.next) else { return Vec::new() };
+        let (mut first, horizon) = (Some(next.due), clock.horizon(next.due, now));
+        while let Some(due) = first.filter(|due| *due <= horizon) {
+            let (edge, is_excluded) = match self.blackout(id, clock, due) {
+                Some((start, end)) => (if start <= due { end } else { start }, start <= due),
+                None => (Timestamp::MAX, false),
+            };
+            let (stretch, count) = clock.due_until(due, horizon.min(just_before(edge)));
+            stretches.push((stretch, count, is_excluded));
+            first = clock.following(stretch.last);
+        }
+        stretches
+    }
+}
 
 impl Step<'_> {
     pub(crate) fn tick(&mut self) {
-        while self.state.next_wake().is_some_and(|time| time <= self.now) {
+        while self.state.timers.first().is_some_and(|(time, _)| *time <= self.now) {
             match self.state.timers.pop_first() {
                 Some((_, Timer::Timeout(run))) => self.output.effects.push(Effect::Stop(run, Stop::Timeout)),
                 Some((_, Timer::Resume(id))) => _ = self.resume(&id),
-                Some((_, Timer::Rule(id, index))) => _ = self.fire(&id, index),
+                Some((_, Timer::Backoff(run))) => {
+                    _ = self.state.take_run(run).map(|run| self.activate(Run { not_before: None, ..run }))
+                }
+                Some((_, Timer::Rules(id))) => _ = self.fire_rules(&id),
                 None => {}
             }
         }
         self.start_ready();
+        self.end_idle_clusters();
     }
 
     /// The first step after a restore checks too, since the clock may have moved while nothing ran.
@@ -43,36 +85,94 @@ impl Step<'_> {
         }
     }
 
-    fn clock(&self, id: &PipelineId, index: usize) -> Option<&Clock> {
+    pub(crate) fn clock(&self, id: &PipelineId, index: usize) -> Option<&Clock> {
         self.state.pipeline(id)?.clocks.get(index)
     }
 
-    fn fire(&mut self, id: &PipelineId, index: usize) -> Option<()> {
-        if let Some(pause) = &self.state.pipeline(id)?.pause {
-            return self.skip_paused(id, index, pause.until.map_or(self.now, |until| self.now.min(just_before(until))));
+    /// Of siblings that are due together, a re-sync goes first, then the one that has longest to wait for its next turn.
+    fn fire_rules(&mut self, id: &PipelineId) -> Option<()> {
+        let clocks = &self.state.pipeline(id)?.clocks;
+        if clocks.len() == 1 {
+            return self.fire(id, 0, false);
         }
-        let clock = self.clock(id, index)?;
-        let (next, name, catch_up) = (clock.next?, clock.name.clone(), clock.rule.catch_up);
-        let (due, count) = clock.due_until(next.due, self.now);
-        let missed = count > 1 || self.now.duration_since(next.start) > GRACE;
-        let fired = if missed && catch_up != CatchUp::All { Stretch { first: due.last, ..due } } else { due };
-        self.change(id, |pipeline| pipeline.clocks[index].pass(id, fired));
-        match catch_up {
-            _ if !missed => self.admit(id, index, due.first, Trigger::Schedule),
-            CatchUp::One => {
-                self.skip(id, &name, SkipReason::Missed, due.first, count - 1);
-                self.admit(id, index, due.last, Trigger::CatchUp)
-            }
-            CatchUp::All => self.defer(id, index, due, Trigger::CatchUp),
-            CatchUp::None => {
-                self.skip(id, &name, SkipReason::Missed, due.first, count);
-                Some(())
-            }
-        }
+        let come = clocks.iter().enumerate().filter(|(_, clock)| clock.next.is_some_and(|next| next.start <= self.now));
+        let order = |(index, clock): (usize, &Clock)| {
+            let last = clock.due_until(clock.next?.due, self.now).0.last;
+            let following = Reverse(clock.following(last).unwrap_or(Timestamp::MAX));
+            Some((
+                last,
+                clock.rule.action != Action::Resync,
+                following,
+                clock.name.clone(),
+                index,
+                starts_or_stops(clock),
+            ))
+        };
+        let mut come: Vec<_> = come.filter_map(order).collect();
+        come.sort();
+        let last_word = come.iter().filter(|it| it.5).map(|it| it.0).max();
+        come.into_iter()
+            .for_each(|(last, .., index, switches)| _ = self.fire(id, index, switches && Some(last) < last_word));
+        Some(())
     }
 
-    /// Skips a paused rule's due times up to `until`.
-    pub(crate) fn skip_paused(&mut self, id: &PipelineId, index: usize, until: Timestamp) -> Option<()> {
+    /// A `start` or a `stop` is overtaken if another has come since.
+    fn fire(&mut self, id: &PipelineId, index: usize, is_overtaken: bool) -> Option<()> {
+        let (pipeline, clock) = (self.state.pipeline(id)?, self.clock(id, index)?);
+        if let Some(pause) = pipeline.pause.as_ref().filter(|_| pipeline.pauses(clock)) {
+            let until = pause.until.map_or(self.now, |until| self.now.min(just_before(until)));
+            return self.skip_until(id, index, until, SkipReason::Paused);
+        }
+        let (next, name, stretches) = (clock.next?, clock.name.clone(), self.state.stretches(id, clock, self.now));
+        let latest = stretches.iter().rfind(|(.., is_excluded)| !is_excluded).map(|(stretch, ..)| stretch.last);
+        let count: u64 = stretches.iter().filter(|(.., is_excluded)| !is_excluded).map(|(_, count, _)| count).sum();
+        let start = latest.filter(|latest| *latest != next.due).unwrap_or(next.start);
+        let is_missed = count > 1 || self.now.duration_since(start) > GRACE;
+        let catch_up = match clock.rule.catch_up {
+            _ if is_overtaken => CatchUp::None,
+            _ if !is_missed => CatchUp::One,
+            CatchUp::All if !matches!(clock.rule.action, Action::Sync | Action::Resync) => CatchUp::One,
+            chosen => chosen,
+        };
+        for (due, count, is_excluded) in stretches {
+            if is_excluded {
+                self.skip_until(id, index, due.last, SkipReason::Excluded);
+                continue;
+            }
+            let fired = if catch_up == CatchUp::All { due } else { Stretch { first: due.last, ..due } };
+            self.change(id, |pipeline| pipeline.clocks[index].pass(id, fired));
+            let runs = catch_up == CatchUp::One && Some(due.last) == latest;
+            match catch_up {
+                CatchUp::All => _ = self.defer(id, index, due, Trigger::CatchUp),
+                _ => self.skip(id, &name, SkipReason::Missed, due.first, count - u64::from(runs)),
+            }
+            if runs {
+                self.perform(id, index, due.last, if is_missed { Trigger::CatchUp } else { Trigger::Schedule });
+            }
+        }
+        Some(())
+    }
+
+    /// A due time that no clock named: one from `after`, or a firing by hand.
+    pub(crate) fn due_once(&mut self, id: &PipelineId, index: usize, due: Timestamp, trigger: Trigger) -> Option<()> {
+        let (pipeline, clock) = (self.state.pipeline(id)?, self.clock(id, index)?);
+        let reason = match trigger {
+            _ if pipeline.pauses(clock) => SkipReason::Paused,
+            Trigger::After if self.state.excludes(id, clock, due) => SkipReason::Excluded,
+            _ => return self.perform(id, index, due, trigger),
+        };
+        self.skip(id, &clock.name.clone(), reason, due, 1);
+        Some(())
+    }
+
+    /// Skips a rule's due times up to `until`, if it has any.
+    pub(crate) fn skip_until(
+        &mut self,
+        id: &PipelineId,
+        index: usize,
+        until: Timestamp,
+        reason: SkipReason,
+    ) -> Option<()> {
         let clock = self.clock(id, index)?;
         let (due, count) = clock.due_until(clock.next.filter(|next| next.due <= until)?.due, until);
         let entries: Vec<_> = match count {
@@ -80,64 +180,7 @@ impl Step<'_> {
             _ => vec![(due.first, count)],
         };
         let name = clock.name.clone();
-        entries.into_iter().for_each(|(due, count)| self.skip(id, &name, SkipReason::Paused, due, count));
+        entries.into_iter().for_each(|(due, count)| self.skip(id, &name, reason, due, count));
         self.change(id, |pipeline| pipeline.clocks[index].pass(id, due))
-    }
-
-    /// The overlap policy.
-    fn admit(&mut self, id: &PipelineId, index: usize, due: Timestamp, trigger: Trigger) -> Option<()> {
-        let clock = self.clock(id, index)?;
-        let name = clock.name.clone();
-        let waits = |run: &&Run| run.state == RunState::Waiting && run.rule.as_ref() == Some(&name);
-        let (active, waiting) = (self.state.active(id).count(), self.state.active(id).filter(waits).count());
-        let admitted = match self.state.pipeline(id)?.overlap(clock) {
-            _ if active == 0 => true,
-            Overlap::Skip => false,
-            Overlap::Wait => waiting == 0,
-            overlap if waiting >= MOST_WAITING || overlap == Overlap::Queue && clock.has_backlog() => {
-                return self.defer(id, index, Stretch { first: due, last: due }, trigger);
-            }
-            Overlap::Queue | Overlap::Allow => true,
-        };
-        match admitted {
-            true => {
-                let run = self.create(id, Some(name.clone()), trigger, due)?;
-                if self.state.newly_ready.last() != Some(&run) {
-                    self.record(id, Some(&name), Decision::Waiting { run, reason: WaitReason::Overlap, due });
-                }
-            }
-            false => self.skip(id, &name, SkipReason::Overlap, due, 1),
-        }
-        Some(())
-    }
-
-    fn defer(&mut self, id: &PipelineId, index: usize, due: Stretch, trigger: Trigger) -> Option<()> {
-        self.change(id, |pipeline| pipeline.clocks[index].defer(due, trigger));
-        self.work_off_backlog(id)
-    }
-
-    /// Gives the oldest deferred due time a run, once no other is in its way. Missed times always go one by one.
-    pub(crate) fn work_off_backlog(&mut self, id: &PipelineId) -> Option<()> {
-        let pipeline = self.state.pipeline(id)?;
-        let index = pipeline.clocks.iter().position(Clock::has_backlog)?;
-        let (name, active) = (pipeline.clocks[index].name.clone(), || self.state.active(id));
-        let is_in_the_way = match pipeline.overlap(&pipeline.clocks[index]) {
-            Overlap::Allow => {
-                let waiting = active().filter(|run| run.state == RunState::Waiting).count();
-                waiting >= MOST_WAITING || active().any(|run| run.trigger == Trigger::CatchUp)
-            }
-            _ => active().next().is_some(),
-        };
-        if is_in_the_way {
-            return None;
-        }
-        let (due, trigger) = self.change(id, |pipeline| pipeline.clocks[index].take_deferred())??;
-        self.create(id, Some(name), trigger, due).map(drop)
-    }
-
-    pub(crate) fn skip(&mut self, id: &PipelineId, rule: &Name, reason: SkipReason, due: Timestamp, count: u64) {
-        if count > 0 {
-            self.record(id, Some(rule), Decision::Skipped { reason, due, count });
-        }
     }
 }

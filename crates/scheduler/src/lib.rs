@@ -2,20 +2,47 @@
 //!
 //! It does no I/O and reads no clock. The caller stores the [`Output`], and only then carries out its effects.
 
+mod actions;
+mod after;
+mod apply;
+mod backfill;
 mod clock;
+mod clusters;
 mod control;
 mod firing;
+mod heal;
+mod overlap;
+mod pipeline;
+mod retry;
 mod runs;
 mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use tidemill_model::{Decision, Entry, Name, Pipeline, PipelineId, Report, Result, Run, RunId, Values};
+use tidemill_model::{
+    Action, Decision, Entry, Name, Pipeline, PipelineId, Report, Result, Run, RunId, Schedule, Values,
+};
 
+pub use backfill::Backfill;
 pub use clock::{Clock, Next};
-pub use control::clocks;
-pub use state::{Pause, PipelineState, State};
+pub use pipeline::{Pause, PipelineState, Version};
+pub use state::State;
+
+/// A Schedule, or with a pipeline, one of its own rules.
+#[derive(Clone, Debug)]
+pub struct RuleId {
+    pub workspace: Name,
+    pub pipeline: Option<Name>,
+    pub name: Name,
+}
+
+impl std::fmt::Display for RuleId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.pipeline.iter().try_for_each(|pipeline| write!(f, "{pipeline}/"))?;
+        self.name.fmt(f)
+    }
+}
 
 /// Something that has happened, or that someone asks for.
 #[derive(Clone, Debug)]
@@ -30,6 +57,31 @@ pub enum Event {
         spec: Box<Pipeline>,
     },
     Delete(PipelineId),
+    /// With no `spec`, it is deleted.
+    ApplySchedule {
+        workspace: Name,
+        name: Name,
+        spec: Option<Box<Schedule>>,
+    },
+    /// An HTTP source is new or has changed.
+    ApplyApi {
+        workspace: Name,
+        name: Name,
+        has_rate_limit: bool,
+    },
+    Switch(RuleId, bool),
+    Fire(RuleId),
+    /// `start`, `stop` or `upgrade`.
+    Act(PipelineId, Action),
+    Backfill {
+        pipeline: PipelineId,
+        rule: Option<Name>,
+        from: Timestamp,
+        to: Timestamp,
+    },
+    /// With the field that it is about.
+    AcceptProposal(PipelineId, String),
+    RemoveOverride(PipelineId, String),
     /// With what `--var` sets.
     Sync(PipelineId, Values),
     Cancel(PipelineId),
@@ -46,6 +98,8 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Cancel,
+    /// For `stop`, or so that it can start again.
+    Halt,
     Timeout,
     Shutdown,
 }
@@ -67,6 +121,15 @@ pub struct Output {
     pub effects: Vec<Effect>,
 }
 
+impl Output {
+    pub fn append(&mut self, later: Self) {
+        self.ledger.extend(later.ledger);
+        self.pipelines.extend(later.pipelines);
+        self.runs.extend(later.runs);
+        self.effects.extend(later.effects);
+    }
+}
+
 /// Decides what `event` means at `now`. Returns the run that a `Sync` or `Cancel` is about.
 ///
 /// An event that is refused decides nothing.
@@ -78,15 +141,19 @@ pub fn step(state: &mut State, event: Event, now: Timestamp, output: &mut Output
         Event::Recover => step.recover(),
         Event::Apply { pipeline, version, spec } => step.apply(&pipeline, version, &spec)?,
         Event::Delete(pipeline) => step.delete(&pipeline)?,
-        Event::Sync(pipeline, overrides) => {
-            let run = step.sync(&pipeline, overrides)?;
-            step.record(&pipeline, None, Decision::SyncRequested { run });
-            return Ok(Some(run));
-        }
+        Event::ApplySchedule { workspace, name, spec } => step.apply_schedule(&workspace, &name, spec.as_deref())?,
+        Event::ApplyApi { workspace, name, has_rate_limit } => step.apply_api((workspace, name), has_rate_limit),
+        Event::Switch(rule, enabled) => step.switch(&rule, enabled)?,
+        Event::Fire(rule) => step.fire_now(&rule)?,
+        Event::Act(pipeline, action) => return step.act_now(&pipeline, action),
+        Event::Backfill { pipeline, rule, from, to } => step.begin_backfill(&pipeline, rule.as_ref(), (from, to))?,
+        Event::AcceptProposal(pipeline, field) => step.accept_proposal(&pipeline, &field)?,
+        Event::RemoveOverride(pipeline, field) => step.remove_override(&pipeline, &field)?,
+        Event::Sync(pipeline, overrides) => return step.sync(&pipeline, overrides).map(Some),
         Event::Cancel(pipeline) => return step.cancel(&pipeline).map(Some),
         Event::Pause(pipeline, pause) => step.pause(&pipeline, pause)?,
         Event::Resume(pipeline) => step.resume(&pipeline)?,
-        Event::Finished { run, report, stopped } => step.finished(run, report, stopped),
+        Event::Finished { run, report, stopped } => _ = step.finished(run, report, stopped),
     }
     Ok(None)
 }

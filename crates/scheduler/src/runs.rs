@@ -1,15 +1,15 @@
 //! The life of a run: waiting, running, ended.
 
 use jiff::Timestamp;
-use tidemill_model::{Code, Decision, Error, Name, PipelineId, Report, Run, RunId, RunState, Trigger, WaitReason};
+use tidemill_model::{
+    Action, Code, Decision, Error, Name, PipelineId, Report, Run, RunId, RunState, Trigger, WaitReason,
+};
 
-use crate::state::{Timer, rank};
+use crate::state::Class;
 use crate::{Effect, Step, Stop};
 
-/// How often a sync goes on after being lost.
-const MOST_RESUMES: u32 = 3;
-
 impl Step<'_> {
+    /// A run with its rule's settings.
     pub(crate) fn create(
         &mut self,
         id: &PipelineId,
@@ -17,29 +17,32 @@ impl Step<'_> {
         trigger: Trigger,
         due: Timestamp,
     ) -> Option<RunId> {
-        self.enqueue(Run::waiting(id.clone(), rule, trigger, due))
+        let run = Run::waiting(id.clone(), rule, trigger, due);
+        let rule = self.state.pipeline(id)?.clock_of(&run).map(|clock| &clock.rule);
+        let action = rule.map(|rule| rule.action).filter(|action| *action == Action::Resync).unwrap_or_default();
+        self.enqueue(Run { action, retries: rule.map_or(0, |rule| rule.retry.attempts), ..run })
     }
 
     pub(crate) fn enqueue(&mut self, run: Run) -> Option<RunId> {
-        let live = self.state.pipelines.get_mut(&run.pipeline)?;
+        let version = if run.attempt > 1 { run.version } else { self.state.pipeline(&run.pipeline)?.version.number };
         self.state.last_run += 1;
-        let run = Run { id: self.state.last_run, version: live.stored.version, ..run };
-        live.active.push(run.id);
+        self.activate(Run { id: self.state.last_run, version, ..run })
+    }
+
+    /// Stores a run that is new, or was taken out of the state to be changed.
+    pub(crate) fn activate(&mut self, run: Run) -> Option<RunId> {
         let (id, pipeline) = (run.id, run.pipeline.clone());
-        self.keep(run);
+        self.output.runs.insert(id, run.clone());
+        self.state.add_run(run)?;
         self.state.promote(&pipeline);
         Some(id)
     }
 
-    pub(crate) fn keep(&mut self, run: Run) {
-        self.output.runs.insert(run.id, run.clone());
-        self.state.runs.insert(run.id, run);
-    }
-
     pub(crate) fn start_ready(&mut self) {
-        while self.state.running < self.state.slots
-            && let Some((.., run)) = self.state.ready.pop_first()
+        while let Some(&(class, _, run)) = self.state.ready.first()
+            && (self.state.slots_taken < self.state.slots || class == Class::Continuous)
         {
+            self.state.ready.pop_first();
             self.start(run);
         }
         for run in std::mem::take(&mut self.state.newly_ready) {
@@ -50,38 +53,54 @@ impl Step<'_> {
         }
     }
 
-    fn start(&mut self, id: RunId) -> Option<()> {
-        let mut run = self.state.runs.get(&id)?.clone();
+    fn start(&mut self, id: RunId) -> Option<RunId> {
+        let mut run = self.state.take_run(id)?;
         let pipeline = self.state.pipeline(&run.pipeline)?;
-        let deadline = pipeline.timeout.map(|timeout| timeout.after(self.now));
-        if let Err(error) = pipeline.prepare(&mut run) {
-            return self.conclude(id, RunState::Failed, Report::failed(error));
+        let deadline =
+            pipeline.version.timeout.filter(|_| run.action != Action::Start).map(|timeout| timeout.after(self.now));
+        // A retry keeps the version and the variables of the run that failed.
+        if let Err(error) = if run.attempt > 1 { Ok(()) } else { pipeline.prepare(&mut run) } {
+            self.state.add_run(run);
+            return self.conclude(id, RunState::Failed, Report::failed(error)).map(|()| id);
         }
-        let Run { trigger, due, version, attempt, .. } = run;
-        let started = Decision::Started { run: id, trigger, due, version, attempt, variables: run.variables.clone() };
-        self.record(&run.pipeline, run.rule.as_ref(), started);
-        self.state.timers.extend(deadline.map(|deadline| (deadline, Timer::Timeout(id))));
-        self.state.running += 1;
+        run.cluster = self.choose_cluster(&run);
+        let Run { trigger, action, due, version, attempt, .. } = run;
+        let (variables, cluster) = (run.variables.clone(), run.cluster.clone());
+        self.record(
+            &run.pipeline,
+            run.rule.as_ref(),
+            Decision::Started { run: id, trigger, action, due, version, attempt, variables, cluster },
+        );
         self.output.effects.push(Effect::Start(id));
-        self.keep(Run { state: RunState::Running, started: Some(self.now), deadline, ..run });
-        Some(())
+        self.activate(Run { state: RunState::Running, started: Some(self.now), deadline, ..run })
     }
 
-    pub(crate) fn finished(&mut self, run: RunId, mut report: Report, stopped: Option<Stop>) {
-        if self.state.runs.get(&run).is_none_or(|run| run.state != RunState::Running) {
-            return;
+    /// Returns whether any was running.
+    pub(crate) fn stop_running(&mut self, id: &PipelineId, why: Stop) -> bool {
+        let running = self.state.active_in(id, RunState::Running);
+        for &run in &running {
+            self.output.effects.push(Effect::Stop(run, why));
+            self.state.take_run(run).map(|run| self.activate(Run { cancelling: true, ..run }));
         }
+        !running.is_empty()
+    }
+
+    pub(crate) fn finished(&mut self, id: RunId, mut report: Report, stopped: Option<Stop>) -> Option<()> {
+        let run = self.state.runs.get(&id).filter(|run| run.state == RunState::Running)?;
+        let cancelled = |why| (RunState::Cancelled, Some(Error::new(Code::Cancelled, why)));
         let (outcome, error) = match (report.error.take(), stopped) {
             (None, _) => (RunState::Succeeded, None),
             (error, None) => (RunState::Failed, error),
-            (_, Some(Stop::Cancel)) => (RunState::Cancelled, Some(Error::new(Code::Cancelled, "it was cancelled"))),
+            (_, Some(Stop::Cancel)) => cancelled("it was cancelled"),
+            (_, Some(Stop::Halt)) => {
+                let (pipeline, version) = (run.pipeline.clone(), run.version);
+                self.record(&pipeline, None, Decision::Stopped { version });
+                cancelled("it was stopped")
+            }
             (_, Some(Stop::Timeout)) => (RunState::Failed, Some(Error::timed_out())),
             (_, Some(Stop::Shutdown)) => (RunState::Lost, Some(Error::new(Code::Aborted, "the server shut down"))),
         };
-        match outcome {
-            RunState::Lost => self.lose(run, Report { error, ..report }, 0),
-            _ => self.conclude(run, outcome, Report { error, ..report }),
-        };
+        self.end(id, outcome, Report { error, ..report }, false)
     }
 
     pub(crate) fn recover(&mut self) {
@@ -89,44 +108,51 @@ impl Step<'_> {
             self.state.runs.values().filter(|run| run.state == RunState::Running).map(|run| run.id).collect();
         lost.sort_unstable();
         for run in lost {
-            self.lose(run, Report::failed(Error::new(Code::Aborted, "its process died")), 1);
+            self.end(run, RunState::Lost, Report::failed(Error::new(Code::Aborted, "its process died")), true);
         }
     }
 
-    /// A lost sync goes on in a new run. Only `deaths` count against it, since a shutdown is not its own doing.
-    fn lose(&mut self, id: RunId, mut report: Report, deaths: u32) -> Option<()> {
-        let run = self.state.runs.get(&id)?.clone();
-        let (pipeline, resumed) = (self.state.pipeline(&run.pipeline)?, run.resumed + deaths);
-        let may_go_on = pipeline.is_sync && pipeline.pause.is_none() && !run.cancelling;
-        if may_go_on && resumed <= MOST_RESUMES {
-            let again = Run::waiting(run.pipeline, run.rule, run.trigger, run.due);
-            self.enqueue(Run { attempt: run.attempt, overrides: run.overrides, resumed, ..again });
-        } else if may_go_on {
-            report.error = report
-                .error
-                .map(|error| error.remedy("it has died too often to go on; see whether it runs out of memory"));
-        }
-        self.conclude(id, RunState::Lost, report)
-    }
-
-    /// Ends a run, records its outcome, and lets the pipeline's next run go ahead.
+    /// Ends a run that never started.
     pub(crate) fn conclude(&mut self, id: RunId, outcome: RunState, report: Report) -> Option<()> {
+        self.end(id, outcome, report, false)
+    }
+
+    /// Ends a run, records its outcome, and sets off whatever follows from that.
+    fn end(&mut self, id: RunId, outcome: RunState, report: Report, died: bool) -> Option<()> {
+        let was_cancelling = self.state.runs.get(&id)?.cancelling;
         let run = self.remove(id, outcome, report)?;
-        self.record(&run.pipeline, run.rule.as_ref(), Decision::Finished { run: id, outcome });
+        let error = run.report.error.as_ref().map(|error| error.message.lines().next().unwrap_or_default().into());
+        self.record(&run.pipeline, run.rule.as_ref(), Decision::Finished { run: id, outcome, error });
+        self.release_cluster(&run);
         if outcome == RunState::Succeeded {
             self.change(&run.pipeline, |pipeline| pipeline.last_success = pipeline.last_success.max(run.started));
         }
-        self.state.promote(&run.pipeline);
-        self.work_off_backlog(&run.pipeline)
+        if was_cancelling || self.try_again(&run, died).is_none() {
+            self.heal(&run);
+            self.advance_backfill(&run);
+            self.tell_followers(&run);
+        }
+        self.carry_on(&run.pipeline, Trigger::Manual);
+        Some(())
+    }
+
+    /// Lets whatever a pipeline has waiting go ahead. `trigger` is for a continuous one that starts.
+    pub(crate) fn carry_on(&mut self, id: &PipelineId, trigger: Trigger) {
+        self.state.promote(id);
+        self.work_off_backlog(id);
+        self.keep_running(id, None, trigger, self.now);
+        self.continue_backfill(id);
     }
 
     pub(crate) fn remove(&mut self, id: RunId, outcome: RunState, report: Report) -> Option<Run> {
-        let run = self.state.runs.remove(&id)?;
-        self.state.ready.remove(&rank(&run));
-        self.state.running -= usize::from(run.state == RunState::Running);
-        run.deadline.map(|deadline| self.state.timers.remove(&(deadline, Timer::Timeout(id))));
-        self.state.pipelines.get_mut(&run.pipeline)?.active.retain(|active| *active != id);
-        let run = Run { state: outcome, finished: Some(self.now), cancelling: false, report, ..run };
+        let run = Run {
+            state: outcome,
+            finished: Some(self.now),
+            cancelling: false,
+            not_before: None,
+            report,
+            ..self.state.take_run(id)?
+        };
         self.output.runs.insert(id, run.clone());
         Some(run)
     }

@@ -1,83 +1,19 @@
 //! What is live, indexed so that a step touches only what it is about.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
-use tidemill_model::{Duration, Overlap, PipelineId, Result, Run, RunId, RunState, Trigger, Variables};
+use tidemill_calendar::Blackout;
+use tidemill_model::{Action, Name, Overlap, PipelineId, Run, RunId, RunState, Trigger};
 
-use crate::Clock;
+use crate::PipelineState;
+use crate::clusters::Clusters;
 
-/// All that the store keeps about a pipeline's scheduling, besides its runs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PipelineState {
-    /// The version that the next run takes.
-    pub version: u32,
-    pub is_sync: bool,
-    /// Such a version's runs never go side by side, whatever a newer rule allows.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub keeps_position: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub timeout: Option<Duration>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pause: Option<Pause>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub paused_since: Option<Timestamp>,
-    /// Those of the version in use.
-    #[serde(default, skip_serializing_if = "Variables::is_empty")]
-    pub variables: Variables,
-    /// When its last successful run started.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_success: Option<Timestamp>,
-    pub clocks: Vec<Clock>,
-}
+/// A workspace, and the name of a document in it.
+pub(crate) type Key = (Name, Name);
 
-impl PipelineState {
-    /// Parses again what was not stored in parsed form.
-    pub fn restored(mut self) -> Result<Self> {
-        self.clocks = self.clocks.into_iter().map(Clock::restored).collect::<Result<_>>()?;
-        Ok(self)
-    }
-
-    fn timers<'a>(&'a self, id: &'a PipelineId) -> impl Iterator<Item = (Timestamp, Timer)> + 'a {
-        let starts = self.clocks.iter().enumerate().filter_map(|(index, clock)| Some((clock.next?.start, index)));
-        let resume = self.pause.as_ref().and_then(|pause| pause.until).map(|until| (until, Timer::Resume(id.clone())));
-        starts.map(|(start, index)| (start, Timer::Rule(id.clone(), index))).chain(resume)
-    }
-
-    pub(crate) fn overlap(&self, clock: &Clock) -> Overlap {
-        if clock.rule.overlap == Overlap::Allow && self.keeps_position { Overlap::Queue } else { clock.rule.overlap }
-    }
-
-    fn allows_overlap(&self, run: &Run) -> bool {
-        self.clock_of(run).is_some_and(|clock| self.overlap(clock) == Overlap::Allow)
-    }
-
-    fn clock_of(&self, run: &Run) -> Option<&Clock> {
-        self.clocks.iter().find(|clock| Some(&clock.name) == run.rule.as_ref())
-    }
-
-    /// Gives a run that is about to start its version and its variables.
-    pub fn prepare(&self, run: &mut Run) -> Result<()> {
-        let clock = self.clock_of(run);
-        run.previous_due = clock.and_then(|clock| clock.preceding(run.due));
-        (run.version, run.last_success) = (self.version, self.last_success);
-        if !self.variables.is_empty() {
-            // A manual run sees the same day as the scheduled ones.
-            let zone = clock.or(self.clocks.first()).map_or(TimeZone::UTC, |clock| clock.rule.zone(clock.cadence()));
-            let values =
-                run.evaluate(&self.variables, clock.map_or(&Variables::new(), |clock| &clock.rule.variables), &zone);
-            run.variables = values.map_err(|error| error.at("variables"))?;
-        }
-        Ok(())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pause {
-    pub until: Option<Timestamp>,
-    pub reason: Option<String>,
+pub(crate) fn key(near: &PipelineId, name: &Name) -> Key {
+    (near.workspace.clone(), name.clone())
 }
 
 /// At one instant, timers go off in this order.
@@ -85,33 +21,66 @@ pub struct Pause {
 pub(crate) enum Timer {
     Timeout(RunId),
     Resume(PipelineId),
-    Rule(PipelineId, usize),
+    Backoff(RunId),
+    /// The earliest start of any of its rules.
+    Rules(PipelineId),
 }
 
-/// A run's place in the queue for a slot: manual runs first, then by due time.
-pub(crate) type Rank = (bool, Timestamp, RunId);
+/// Who goes first for a slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    /// Needs none.
+    Continuous,
+    Manual,
+    Scheduled,
+    Backfill,
+}
+
+pub(crate) type Rank = (Class, Timestamp, RunId);
 
 pub(crate) fn rank(run: &Run) -> Rank {
-    (run.trigger != Trigger::Manual, run.due, run.id)
+    let class = match run.trigger {
+        _ if run.action == Action::Start => Class::Continuous,
+        Trigger::Manual => Class::Manual,
+        Trigger::Backfill => Class::Backfill,
+        _ => Class::Scheduled,
+    };
+    (class, run.due, run.id)
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Live {
     pub stored: PipelineState,
     /// Its running and waiting runs, oldest first.
     pub active: Vec<RunId>,
 }
 
-#[derive(Debug, Default)]
+/// How one document points at a pipeline that it does not belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Link {
+    /// The named Schedule targets it.
+    Targets,
+    /// It runs after the named pipeline.
+    Precedes,
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct State {
-    pub(crate) pipelines: HashMap<PipelineId, Live>,
+    pub(crate) pipelines: HashMap<PipelineId, Box<Live>>,
     pub(crate) runs: HashMap<RunId, Run>,
     pub(crate) timers: BTreeSet<(Timestamp, Timer)>,
+    links: BTreeSet<(Link, Key, Name)>,
+    /// The due times of each Schedule's active runs.
+    pub(crate) firings: BTreeSet<(Key, Timestamp, RunId)>,
+    pub(crate) calendars: HashMap<Key, Blackout>,
+    /// The Sources that declare a rate limit.
+    pub(crate) rated: HashSet<Key>,
+    pub(crate) clusters: Clusters,
     /// Waiting runs that lack nothing but a slot.
     pub(crate) ready: BTreeSet<Rank>,
     /// Runs that became ready since the last tick; those that get no slot are recorded as waiting.
     pub(crate) newly_ready: Vec<RunId>,
-    pub(crate) running: usize,
+    pub(crate) slots_taken: usize,
     pub(crate) slots: usize,
     pub(crate) last_run: RunId,
     pub(crate) last_step: Option<Timestamp>,
@@ -128,20 +97,16 @@ impl State {
         let mut state = Self { slots, last_run, ..Self::default() };
         pipelines.into_iter().for_each(|(id, stored)| state.insert(id, stored));
         active.sort_by_key(|run| run.id);
-        let mut waiting = BTreeSet::new();
-        for run in active {
-            let Some(live) = state.pipelines.get_mut(&run.pipeline) else { continue };
-            live.active.push(run.id);
-            match run.state {
-                RunState::Running => state.running += 1,
-                _ => _ = waiting.insert(run.pipeline.clone()),
-            }
-            state.timers.extend(run.deadline.map(|deadline| (deadline, Timer::Timeout(run.id))));
-            state.runs.insert(run.id, run);
-        }
+        let waiting: BTreeSet<_> = active.iter().map(|run| run.pipeline.clone()).collect();
+        active.into_iter().for_each(|run| _ = state.add_run(run));
         waiting.iter().for_each(|id| state.promote(id));
         state.newly_ready.clear();
         state
+    }
+
+    /// Calendars are stored only as documents, so whoever restores a state sets them again.
+    pub fn set_calendar(&mut self, workspace: &Name, name: &Name, calendar: Blackout) {
+        self.calendars.insert((workspace.clone(), name.clone()), calendar);
     }
 
     pub fn pipeline(&self, id: &PipelineId) -> Option<&PipelineState> {
@@ -150,20 +115,63 @@ impl State {
 
     /// When a tick next has something to do.
     pub fn next_wake(&self) -> Option<Timestamp> {
-        self.timers.first().map(|(time, _)| *time)
+        self.timers.first().map(|(time, _)| *time).into_iter().chain(self.clusters.next_end()).min()
+    }
+
+    pub(crate) fn linked(&self, link: Link, from: &Key) -> Vec<PipelineId> {
+        if self.links.is_empty() {
+            return Vec::new();
+        }
+        let links =
+            self.links.range((link, from.clone(), Name::lowest())..).take_while(|it| (it.0, &it.1) == (link, from));
+        links.map(|(_, (workspace, _), name)| PipelineId::new(workspace, name)).collect()
+    }
+
+    /// The pipelines that a Schedule drives.
+    pub fn targets(&self, workspace: &Name, schedule: &Name) -> Vec<PipelineId> {
+        self.linked(Link::Targets, &(workspace.clone(), schedule.clone()))
     }
 
     pub(crate) fn insert(&mut self, id: PipelineId, stored: PipelineState) {
-        self.timers.extend(stored.timers(&id));
-        self.pipelines.insert(id, Live { stored, active: Vec::new() });
+        self.pipelines.insert(id.clone(), Box::new(Live { stored: PipelineState::default(), active: Vec::new() }));
+        self.change(&id, |pipeline| *pipeline = stored);
     }
 
     pub(crate) fn change<T>(&mut self, id: &PipelineId, change: impl FnOnce(&mut PipelineState) -> T) -> Option<T> {
         let stored = &mut self.pipelines.get_mut(id)?.stored;
-        stored.timers(id).for_each(|timer| _ = self.timers.remove(&timer));
+        timers(id, stored).for_each(|timer| _ = self.timers.remove(&timer));
+        links(id, stored).for_each(|link| _ = self.links.remove(&link));
         let changed = change(stored);
-        self.timers.extend(stored.timers(id));
+        self.timers.extend(timers(id, stored));
+        self.links.extend(links(id, stored));
         Some(changed)
+    }
+
+    /// Makes a run active, in every index.
+    pub(crate) fn add_run(&mut self, run: Run) -> Option<()> {
+        let live = self.pipelines.get_mut(&run.pipeline)?;
+        live.active.insert(live.active.partition_point(|id| *id < run.id), run.id);
+        if let Some(clock) =
+            live.stored.clock_of(&run).filter(|clock| clock.is_shared && run.trigger != Trigger::Backfill)
+        {
+            self.firings.insert((key(&run.pipeline, &clock.name), run.due, run.id));
+        }
+        self.slots_taken += usize::from(holds_a_slot(&run));
+        self.timers.extend(run_timers(&run));
+        self.runs.insert(run.id, run);
+        Some(())
+    }
+
+    pub(crate) fn take_run(&mut self, id: RunId) -> Option<Run> {
+        let run = self.runs.remove(&id)?;
+        self.ready.remove(&rank(&run));
+        self.slots_taken -= usize::from(holds_a_slot(&run));
+        run_timers(&run).for_each(|timer| _ = self.timers.remove(&timer));
+        if let Some(rule) = run.rule.as_ref().filter(|_| !self.firings.is_empty()) {
+            self.firings.remove(&(key(&run.pipeline, rule), run.due, id));
+        }
+        self.pipelines.get_mut(&run.pipeline)?.active.retain(|active| *active != id);
+        Some(run)
     }
 
     pub(crate) fn active<'a>(&'a self, id: &PipelineId) -> impl Iterator<Item = &'a Run> + Clone + use<'a> {
@@ -177,11 +185,16 @@ impl State {
     /// Queues for a slot those waiting runs of a pipeline that no other run holds up, and only those.
     pub(crate) fn promote(&mut self, id: &PipelineId) {
         let Some(pipeline) = self.pipeline(id) else { return };
-        let waiting = self.active(id).filter(|run| run.state == RunState::Waiting);
+        let waiting = self.active(id).filter(|run| run.state == RunState::Waiting && run.not_before.is_none());
         let is_running = self.active(id).any(|run| run.state == RunState::Running);
         let first = waiting.clone().map(rank).min().filter(|_| !is_running);
-        let is_free = |run: &Run| pipeline.allows_overlap(run) || Some(rank(run)) == first;
-        for (rank, is_free) in waiting.map(|run| (rank(run), is_free(run))).collect::<Vec<_>>() {
+        let overlaps = |run: &Run| {
+            run.trigger != Trigger::Backfill
+                && pipeline.clock_of(run).is_some_and(|clock| pipeline.overlap(clock) == Overlap::Allow)
+        };
+        for (rank, is_free) in
+            waiting.map(|run| (rank(run), Some(rank(run)) == first || overlaps(run))).collect::<Vec<_>>()
+        {
             if !is_free {
                 self.ready.remove(&rank);
             } else if self.ready.insert(rank) {
@@ -189,4 +202,27 @@ impl State {
             }
         }
     }
+}
+
+fn holds_a_slot(run: &Run) -> bool {
+    run.state == RunState::Running && rank(run).0 != Class::Continuous
+}
+
+fn run_timers(run: &Run) -> impl Iterator<Item = (Timestamp, Timer)> + use<> {
+    let timeout = run.deadline.map(|deadline| (deadline, Timer::Timeout(run.id)));
+    timeout.into_iter().chain(run.not_before.map(|end| (end, Timer::Backoff(run.id))))
+}
+
+fn timers(id: &PipelineId, pipeline: &PipelineState) -> impl Iterator<Item = (Timestamp, Timer)> + use<> {
+    let start = pipeline.clocks.iter().filter_map(|clock| Some(clock.next?.start)).min();
+    let resume = pipeline.pause.as_ref().and_then(|pause| pause.until).map(|until| (until, Timer::Resume(id.clone())));
+    start.map(|start| (start, Timer::Rules(id.clone()))).into_iter().chain(resume)
+}
+
+fn links<'a>(id: &'a PipelineId, pipeline: &'a PipelineState) -> impl Iterator<Item = (Link, Key, Name)> + 'a {
+    let of_clocks = pipeline.clocks.iter().flat_map(|clock| {
+        let precedes = clock.rule.after.iter().map(|name| (Link::Precedes, name));
+        precedes.chain(clock.is_shared.then_some((Link::Targets, &clock.name)))
+    });
+    of_clocks.map(|(link, name)| (link, key(id, name), id.name.clone()))
 }

@@ -9,7 +9,7 @@ use axum::{Json, Router};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tidemill_app::{App, Paging, Pause};
-use tidemill_model::{Kind, Name, Run, RunId, Values};
+use tidemill_model::{Action, Kind, Name, Run, RunId, Values, word};
 use tidemill_spec::File;
 use tokio::time::{Instant, timeout_at};
 
@@ -42,6 +42,13 @@ struct Overrides {
 #[derive(Deserialize)]
 struct OfPipeline {
     pipeline: Option<Name>,
+    rule: Option<Name>,
+}
+
+#[derive(Deserialize)]
+struct RuleNamed {
+    pipeline: Option<Name>,
+    name: Name,
 }
 
 #[derive(Deserialize)]
@@ -79,7 +86,13 @@ fn done((): ()) -> Done {
 type Routes = Router<Arc<App>>;
 
 pub(crate) fn in_workspace() -> Routes {
-    Kind::ALL.into_iter().fold(Router::new(), documents).merge(control()).merge(history()).merge(secrets())
+    Kind::ALL
+        .into_iter()
+        .fold(Router::new(), documents)
+        .merge(control())
+        .merge(history())
+        .merge(secrets())
+        .merge(rules())
 }
 
 fn documents(routes: Routes, kind: Kind) -> Routes {
@@ -117,10 +130,10 @@ fn history() -> Routes {
     let next = |scope: Scope, Path(Named { name }), Query(DueTimes { after, count })| {
         scope.answer(move |it| it.due_times(&name, after.unwrap_or_else(Timestamp::now), count.unwrap_or(5)))
     };
-    let runs = |scope: Scope, Query(OfPipeline { pipeline }), Query(paging): Query<Paging>| {
-        scope.answer(move |it| it.runs(pipeline.as_ref(), &paging))
+    let runs = |scope: Scope, Query(OfPipeline { pipeline, rule }), Query(paging): Query<Paging>| {
+        scope.answer(move |it| it.runs(pipeline.as_ref(), rule.as_ref(), &paging))
     };
-    let ledger = |scope: Scope, Query(OfPipeline { pipeline }), Query(paging): Query<Paging>| {
+    let ledger = |scope: Scope, Query(OfPipeline { pipeline, .. }), Query(paging): Query<Paging>| {
         scope.answer(move |it| it.ledger(pipeline.as_ref(), &paging))
     };
     let log = |scope: Scope, Path(Numbered { id }), Query(LogFrom { from })| scope.answer(move |it| it.log(id, from));
@@ -148,6 +161,36 @@ async fn run(
         }
         _ = timeout_at(deadline, commits.changed()).await;
     }
+}
+
+fn rules() -> Routes {
+    let switch = |enabled| {
+        post(move |scope: Scope, Path(RuleNamed { pipeline, name })| {
+            scope.answer(move |it| it.switch(pipeline, name, enabled).map(done))
+        })
+    };
+    let fire =
+        |scope: Scope, Path(RuleNamed { pipeline, name })| scope.answer(move |it| it.fire(pipeline, name).map(done));
+    let backfill =
+        |scope: Scope, Path(Named { name }), Json(request)| scope.answer(move |it| it.backfill(&name, request));
+    let why = |scope: Scope, Path(Named { name }), Query(paging): Query<Paging>| {
+        scope.answer(move |it| it.why(&name, &paging))
+    };
+    let mut routes = Router::new()
+        .route("/rules", get(|scope: Scope| scope.answer(|it| it.rules())))
+        .route("/pipelines/{name}/backfill", post(backfill))
+        .route("/pipelines/{name}/why", get(why));
+    for rule in ["/schedules/{name}", "/rules/{pipeline}/{name}"] {
+        let path = |verb| format!("{rule}/{verb}");
+        routes = routes
+            .route(&path("enable"), switch(true))
+            .route(&path("disable"), switch(false))
+            .route(&path("run"), post(fire));
+    }
+    [Action::Start, Action::Stop, Action::Upgrade].into_iter().fold(routes, |routes, action| {
+        let act = move |scope: Scope, Path(Named { name })| scope.answer(move |it| it.act(&name, action));
+        routes.route(&format!("/pipelines/{{name}}/{}", word(&action)), post(act))
+    })
 }
 
 fn secrets() -> Routes {

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use tidemill_model::{
-    Credential, Endpoint, Error, Location, Overlap, Pipeline, Reference, Spec, Stream, SyncMode, WriteMode, redact,
+    Credential, Document, Endpoint, Error, Location, Mode, Pipeline, Reference, Spec, Stream, SyncMode, WriteMode,
+    redact,
 };
 
-use crate::Fault;
+use crate::{Fault, rules};
 
 type Checked = Result<(), Fault>;
 
@@ -20,8 +21,12 @@ pub(crate) fn spec(spec: &mut Spec, dir: &Path) -> Checked {
                 false => command(spec, dir)?,
             }
             timing(spec)?;
-            crate::variables::check(spec)
+            crate::variables::check(spec)?;
+            rules::of_pipeline(spec)
         }
+        Spec::Schedule(schedule) => rules::of_schedule(schedule),
+        Spec::Calendar(calendar) => calendar.blackout().map(drop).map_err(|(field, error)| Fault::new(field, error)),
+        Spec::Api(_) => Ok(()),
     }
 }
 
@@ -74,12 +79,6 @@ fn timing(pipeline: &Pipeline) -> Checked {
         if limit.is_some_and(|limit| limit.nanos() == 0) {
             return Err(Fault::invalid(field, "it must be longer than zero", "lengthen or remove it"));
         }
-    }
-    let Some(rule) = &pipeline.schedule else { return Ok(()) };
-    rule.cadence().map_err(|(field, error)| Fault::new(field.unwrap_or_default(), error).under("schedule"))?;
-    if rule.overlap == Overlap::Allow && pipeline.keeps_position() {
-        let why = "runs of a pipeline that keeps a position can't go side by side";
-        return Err(Fault::invalid("schedule.overlap", why, "use `queue` to run every due time, in order"));
     }
     Ok(())
 }
@@ -134,7 +133,7 @@ fn sync(pipeline: &Pipeline) -> Checked {
 pub fn stream(stream: &Stream, write: Option<WriteMode>) -> Checked {
     let incremental = stream.sync == SyncMode::Incremental;
     let repeated_key = stream.key.iter().collect::<HashSet<_>>().len() < stream.key.len();
-    let faults = [
+    rules::first_of([
         (stream.name.is_empty(), "name", "it is empty", "name a table, a file or a glob"),
         (stream.table.as_deref() == Some(""), "table", "it is empty", "name a table, or remove it"),
         (stream.cursor.is_some() && !incremental, "cursor", "a full refresh has no cursor", "add `sync: incremental`"),
@@ -146,9 +145,24 @@ pub fn stream(stream: &Stream, write: Option<WriteMode>) -> Checked {
             "overwriting with only what changed would lose every other row",
             "use `merge` or `append`, or make the stream a full refresh",
         ),
+    ])
+}
+
+/// What the scheduler can decide about, and nothing can carry out.
+pub(crate) fn runnable(document: &Document) -> Checked {
+    let (pipeline, rules) = (document.pipeline(), document.rules());
+    let streams = pipeline.and_then(|it| it.source.as_ref()).map_or(&[][..], |source| &source.streams);
+    let unrunnable = [
+        (matches!(document.spec, Spec::Api(_)), "an HTTP source"),
+        (pipeline.is_some_and(|it| it.mode == Mode::Continuous), "`mode: continuous`"),
+        (streams.iter().any(|stream| stream.sync == SyncMode::Cdc), "`sync: cdc`"),
+        (rules.iter().any(|rule| rule.resync.is_some()), "`action: resync`"),
+        (rules.iter().any(|rule| rule.cluster.is_some()), "a `cluster`"),
     ];
-    match faults.into_iter().find(|(holds, ..)| *holds) {
-        Some((_, field, message, remedy)) => Err(Fault::invalid(field, message, remedy)),
-        None => Ok(()),
-    }
+    let Some((_, what)) = unrunnable.into_iter().find(|(holds, _)| *holds) else { return Ok(()) };
+    Err(Fault::invalid(
+        "spec",
+        format!("this tidemill can't run {what}"),
+        "remove it; only `tidemill simulate` takes it",
+    ))
 }

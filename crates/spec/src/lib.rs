@@ -2,6 +2,7 @@
 
 mod check;
 mod fault;
+mod rules;
 mod schema;
 mod variables;
 mod yaml;
@@ -11,7 +12,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tidemill_model::{Document, Error, Kind, Metadata, Name, Result, Spec};
+use tidemill_model::{Document, Error, Kind, Metadata, Name, Result, Schedule, Spec};
 
 pub use check::stream as check_stream;
 pub use fault::Fault;
@@ -72,6 +73,13 @@ impl std::fmt::Display for Place<'_> {
 
 /// Reads all documents of `files`, or none.
 pub fn parse(files: &[File]) -> Result<Vec<Parsed<'_>>> {
+    let parsed = parse_for_simulation(files)?;
+    parsed.iter().try_for_each(|it| check::runnable(&it.document).map_err(|fault| it.refuse(fault)))?;
+    Ok(parsed)
+}
+
+/// Also takes what can be scheduled but not run.
+pub fn parse_for_simulation(files: &[File]) -> Result<Vec<Parsed<'_>>> {
     if files.iter().map(|file| file.text.len()).sum::<usize>() > APPLY_BYTES {
         return Err(too_much_to_apply());
     }
@@ -109,7 +117,7 @@ struct Envelope {
 }
 
 fn read(place: Place) -> Result<Document, Fault> {
-    let Envelope { api_version, kind, metadata, spec } = typed(None, place.section.value()?)?;
+    let Envelope { api_version, kind, metadata, mut spec } = typed(None, place.section.value()?)?;
     if !API_VERSIONS.contains(&api_version.as_str()) {
         let error = Error::invalid(format!("{api_version:?} is unknown")).remedy("write `apiVersion: tidemill/v1`");
         return Err(Fault::new("apiVersion", error));
@@ -123,6 +131,17 @@ fn read(place: Place) -> Result<Document, Fault> {
         ));
     }
     let mut spec = match kind {
+        Kind::Source if spec.get("http").is_some() => Spec::Api(typed(Some("spec"), spec)?),
+        Kind::Calendar => Spec::Calendar(typed(Some("spec"), spec)?),
+        Kind::Schedule => {
+            // Read apart, since a flattened field loses the path of an error.
+            let targets =
+                spec.as_object_mut().and_then(|fields| fields.shift_remove("targets")).unwrap_or(Value::Array(vec![]));
+            Spec::Schedule(Box::new(Schedule {
+                rule: typed(Some("spec"), spec)?,
+                targets: typed(Some("spec.targets"), targets)?,
+            }))
+        }
         Kind::Source => Spec::Source(typed(Some("spec"), spec)?),
         Kind::Destination => Spec::Destination(typed(Some("spec"), spec)?),
         Kind::Pipeline => Spec::Pipeline(typed(Some("spec"), spec)?),

@@ -1,6 +1,6 @@
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
-use tidemill_model::{Endpoint, Kind, Metadata, Pipeline};
+use tidemill_model::{Calendar, Endpoint, Kind, Metadata, Pipeline, Schedule};
 
 /// The JSON Schema of a document, for editors.
 pub fn schema() -> Value {
@@ -8,6 +8,8 @@ pub fn schema() -> Value {
     let specs = Kind::ALL.map(|kind| {
         let spec = match kind {
             Kind::Source | Kind::Destination => generator.subschema_for::<Endpoint>(),
+            Kind::Calendar => generator.subschema_for::<Calendar>(),
+            Kind::Schedule => generator.subschema_for::<Schedule>(),
             Kind::Pipeline => generator.subschema_for::<Pipeline>(),
         };
         json!({ "if": { "properties": { "kind": { "const": kind } } }, "then": { "properties": { "spec": spec } } })

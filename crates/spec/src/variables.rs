@@ -21,14 +21,18 @@ pub(crate) fn check(pipeline: &Pipeline) -> Result<(), Fault> {
             return refuse("`env` has this name too", "keep one of them");
         }
     }
-    values(declared, declared).map_err(|fault| fault.under("variables"))?;
-    pipeline.schedule.iter().map(|rule| &rule.variables).try_for_each(|overrides| {
-        let known = check_declared(declared, overrides.keys()).map_err(|error| Fault::new("", error));
-        known.and_then(|()| values(overrides, declared)).map_err(|fault| fault.under("schedule.variables"))
-    })
+    values(declared, Some(declared)).map_err(|fault| fault.under("variables"))
 }
 
-fn values(variables: &Variables, declared: &Variables) -> Result<(), Fault> {
+/// A Schedule does not know what its targets declare.
+pub(crate) fn overrides(variables: &Variables, declared: Option<&Variables>) -> Result<(), Fault> {
+    let known = declared
+        .map_or(Ok(()), |declared| check_declared(declared, variables.keys()))
+        .map_err(|error| Fault::new("", error));
+    known.and_then(|()| values(variables, declared)).map_err(|fault| fault.under("variables"))
+}
+
+fn values(variables: &Variables, declared: Option<&Variables>) -> Result<(), Fault> {
     for (name, variable) in variables {
         if let Variable::Text(text) | Variable::Computed { expr: text } = variable {
             crate::check::unmasked(text).map_err(|fault| fault.under(name))?;
@@ -38,7 +42,8 @@ fn values(variables: &Variables, declared: &Variables) -> Result<(), Fault> {
             }
         }
         let Some(expression) = variable.expression().map_err(|error| Fault::new(name, error))? else { continue };
-        let is_unknown = |used: &&str| !declared.contains_key(*used) && !SYSTEM_VARIABLES.contains(used);
+        let is_unknown =
+            |used: &&str| declared.is_some_and(|it| !it.contains_key(*used)) && !SYSTEM_VARIABLES.contains(used);
         if let Some(used) = expression.variables().into_iter().find(is_unknown) {
             return Err(Fault::new(name, Error::invalid(format!("there is no variable ${used}")).remedy("declare it")));
         }

@@ -49,6 +49,12 @@ impl Store {
         self.rows(sql, (workspace.as_str(), kind.collection(), after, most(limit)), named)
     }
 
+    /// The workspace and the body of each document of a kind, in all workspaces.
+    pub fn all_documents(&self, kind: Kind) -> Result<Vec<(Name, String)>> {
+        let sql = "SELECT workspace, body FROM documents WHERE kind = ?1";
+        self.rows(sql, [kind.collection()], |row| Ok((parsed(row, 0, str::parse)?, row.get(1)?)))
+    }
+
     pub fn secret(&self, workspace: &Name, name: &Name) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT sealed FROM secrets WHERE workspace = ?1 AND name = ?2";
         Ok(self.rows(sql, (workspace.as_str(), name.as_str()), |row| row.get(0))?.pop())

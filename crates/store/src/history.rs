@@ -9,6 +9,7 @@ use crate::{Store, most, parsed};
 pub struct Filter<'a> {
     pub workspace: &'a Name,
     pub pipeline: Option<&'a Name>,
+    pub rule: Option<&'a Name>,
     /// Only those with a lower id.
     pub before: i64,
     pub limit: usize,
@@ -34,8 +35,16 @@ impl Store {
     fn newest<T: serde::de::DeserializeOwned>(&self, table: &str, filter: &Filter) -> Result<Vec<(i64, T)>> {
         // The plus keeps a whole workspace off the index by pipeline, which would have to be sorted.
         let chosen = if filter.pipeline.is_some() { "workspace = ?1 AND pipeline = ?2" } else { "+workspace = ?1" };
-        let sql = format!("SELECT id, body FROM {table} WHERE {chosen} AND id < ?3 ORDER BY id DESC LIMIT ?4");
-        let params = (filter.workspace.as_str(), filter.pipeline.map(Name::as_str), filter.before, most(filter.limit));
+        let sql = format!(
+            "SELECT id, body FROM {table} WHERE {chosen} AND id < ?3 AND (?5 IS NULL OR body ->> 'rule' = ?5) ORDER BY id DESC LIMIT ?4"
+        );
+        let params = (
+            filter.workspace.as_str(),
+            filter.pipeline.map(Name::as_str),
+            filter.before,
+            most(filter.limit),
+            filter.rule.map(Name::as_str),
+        );
         self.rows(&sql, params, |row| Ok((row.get(0)?, json(row, 1)?)))
     }
 

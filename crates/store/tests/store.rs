@@ -16,7 +16,7 @@ fn run(id: i64, name: &str, finished: Option<Timestamp>) -> Run {
 }
 
 fn newest(id: &PipelineId) -> Filter<'_> {
-    Filter { workspace: &id.workspace, pipeline: Some(&id.name), before: i64::MAX, limit: usize::MAX }
+    Filter { workspace: &id.workspace, pipeline: Some(&id.name), rule: None, before: i64::MAX, limit: usize::MAX }
 }
 
 #[test]

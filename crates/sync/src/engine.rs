@@ -141,7 +141,12 @@ pub fn sync(job: &Job, progress: &Progress, watch: &Watch) -> Report {
         });
     }
     let streams = progress.streams();
-    Report { rows: streams.iter().map(|stream| stream.rows).sum(), error: summary(&streams), streams }
+    Report {
+        rows: streams.iter().map(|stream| stream.rows).sum(),
+        error: summary(&streams),
+        streams,
+        ..Report::default()
+    }
 }
 
 fn begin(job: &Job, watch: &Watch) -> Result<(Vec<Selected>, Vec<Result<Plan>>)> {

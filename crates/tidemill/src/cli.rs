@@ -46,7 +46,7 @@ pub enum Command {
     Apply(Documents),
     /// List documents, or print one
     Get {
-        /// NAME, KIND/NAME, or one of sources, destinations and pipelines
+        /// NAME, KIND/NAME, or a kind such as pipelines
         name: Option<String>,
     },
     /// Delete a document. The data that it has synced stays
@@ -79,6 +79,27 @@ pub enum Command {
     },
     /// End a pause. This starts nothing
     Resume(Pipeline),
+    /// The same as sync
+    Start(Pipeline),
+    /// End a pipeline's run, if it has one
+    Stop(Pipeline),
+    /// Move a pipeline with `rollout: manual` to its newest version
+    Upgrade(Pipeline),
+    /// List, switch, fire, duplicate and delete rules
+    #[command(subcommand)]
+    Schedule(Schedule),
+    /// Run a rule's due times in a past range, in order
+    Backfill(Backfill),
+    /// Say why a pipeline did or did not run, and what it does next
+    Why {
+        #[command(flatten)]
+        pipeline: Pipeline,
+        /// How many decisions
+        #[arg(long, default_value_t = 15, value_name = "N")]
+        limit: usize,
+    },
+    /// Print what documents would do, on a made-up clock
+    Simulate(Simulate),
     /// Show each pipeline's state, last run and next start
     Status,
     /// List the latest runs, oldest first
@@ -86,6 +107,9 @@ pub enum Command {
         /// Only this pipeline's
         #[arg(value_parser = name)]
         name: Option<Name>,
+        /// Only those of a Schedule, or of PIPELINE/RULE
+        #[arg(long, value_name = "SCHEDULE", value_parser = rule_name)]
+        schedule: Option<RuleName>,
         /// How many; 0 for all
         #[arg(long, default_value_t = 20, value_name = "N")]
         limit: usize,
@@ -185,6 +209,80 @@ pub struct Serve {
 }
 
 #[derive(Subcommand)]
+pub enum Schedule {
+    /// List every rule, with its last and its next due time
+    List,
+    /// Switch a rule on. Nothing is made up
+    Enable(OneRule),
+    /// Switch a rule off
+    Disable(OneRule),
+    /// Fire a rule now, even if it is off
+    Run(OneRule),
+    /// Copy a Schedule. The copy is off
+    Duplicate {
+        #[command(flatten)]
+        original: OneRule,
+        /// The copy's name
+        #[arg(value_parser = name)]
+        copy: Name,
+    },
+    /// Delete a Schedule
+    Delete(OneRule),
+}
+
+#[derive(Args)]
+pub struct OneRule {
+    /// A Schedule, or PIPELINE/RULE
+    #[arg(value_name = "SCHEDULE", value_parser = rule_name)]
+    pub rule: RuleName,
+}
+
+#[derive(Clone)]
+pub struct RuleName {
+    pub pipeline: Option<Name>,
+    pub name: Name,
+}
+
+impl std::fmt::Display for RuleName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.pipeline.iter().try_for_each(|pipeline| write!(f, "{pipeline}/")).and_then(|()| self.name.fmt(f))
+    }
+}
+
+#[derive(Args)]
+pub struct Backfill {
+    #[command(flatten)]
+    pub pipeline: Pipeline,
+    /// Included; in UTC unless it has an offset
+    #[arg(long, value_name = "TIME")]
+    pub from: String,
+    /// Excluded
+    #[arg(long, value_name = "TIME")]
+    pub to: String,
+    /// Which rule, if it has several
+    #[arg(long, value_parser = name)]
+    pub rule: Option<Name>,
+    /// Do not ask first
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub struct Simulate {
+    #[command(flatten)]
+    pub documents: Documents,
+    /// How runs go, and what happens on the way
+    #[arg(long, value_name = "FILE")]
+    pub scenario: Option<PathBuf>,
+    /// When the documents are applied. Default: now
+    #[arg(long, value_name = "TIME")]
+    pub from: Option<String>,
+    /// Excluded. Default: a day later
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+}
+
+#[derive(Subcommand)]
 pub enum Secret {
     /// Store what is on standard input, less its final line break
     Set {
@@ -239,7 +337,7 @@ pub struct Copy {
 #[derive(Args)]
 #[command(group = ArgGroup::new("rule").required(true))]
 pub struct Next {
-    /// A pipeline that has been applied
+    /// A pipeline or a Schedule that has been applied
     #[arg(group = "rule", value_parser = name)]
     pub name: Option<Name>,
     /// A cron expression
@@ -261,6 +359,11 @@ pub struct Next {
 
 fn name(text: &str) -> Result<Name, String> {
     text.parse().map_err(|error: tidemill_model::Error| error.message)
+}
+
+fn rule_name(text: &str) -> Result<RuleName, String> {
+    let (pipeline, rule) = text.split_once('/').map_or((None, text), |(pipeline, rule)| (Some(pipeline), rule));
+    Ok(RuleName { pipeline: pipeline.map(name).transpose()?, name: name(rule)? })
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

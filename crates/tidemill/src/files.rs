@@ -20,7 +20,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<File>> {
     Ok(files)
 }
 
-fn read_file(path: &Path, room: usize) -> Result<File> {
+pub fn read_file(path: &Path, room: usize) -> Result<File> {
     let (name, bytes, dir) = match path == "-" {
         true => ("stdin".into(), head(std::io::stdin(), room + 1)?, std::env::current_dir()?),
         false => {

@@ -57,12 +57,13 @@ pub fn cancel(client: &Client, name: &Name, out: &mut Output) -> Result<()> {
     }
 }
 
+pub fn pause_end(text: &str, now: Timestamp) -> Result<Timestamp> {
+    let time = || super::next::moment(text, &TimeZone::UTC).map_err(|error| error.at("--until"));
+    text.parse::<Duration>().map_or_else(|_| time(), |duration| Ok(duration.after(now)))
+}
+
 pub fn pause(client: &Client, name: &Name, until: Option<&str>, reason: Option<&str>, out: &mut Output) -> Result<()> {
-    let until = until.map(|text| match text.parse::<Duration>() {
-        Ok(duration) => Ok(duration.after(Timestamp::now())),
-        Err(_) => super::next::moment(text, &TimeZone::UTC).map_err(|error| error.at("--until")),
-    });
-    let until = until.transpose()?;
+    let until = until.map(|text| pause_end(text, Timestamp::now())).transpose()?;
     client.post::<Value>(&format!("pipelines/{name}/pause"), &json!({ "until": until, "reason": reason }))?;
     let id = PipelineId::new(&client.workspace, name);
     out.result(&json!({ "resource": id.to_string(), "until": until, "reason": reason }), format_args!("paused {id}"))

@@ -29,7 +29,7 @@ pub fn plan(client: &Client, paths: &[PathBuf], out: &mut Output) -> Result<()> 
     plan.iter().try_for_each(|planned| out.result(planned, describe(planned)))
 }
 
-fn describe(Planned { applied, differences, schedule, next, streams, warnings }: &Planned) -> String {
+fn describe(Planned { applied, differences, schedules, next, streams, warnings }: &Planned) -> String {
     let verb = match applied.change {
         Change::Created => "create",
         Change::Changed => "change",
@@ -40,7 +40,7 @@ fn describe(Planned { applied, differences, schedule, next, streams, warnings }:
     lines.extend(differences.iter().map(|it| format!("{}: {} -> {}", it.field, shown(&it.from), shown(&it.to))));
     lines.extend((applied.change == Change::Changed && differences.is_empty()).then(|| "a credential changes".into()));
     lines.extend(applied.first_run.then(|| "its first run starts at once".into()));
-    lines.extend(schedule.iter().map(|words| format!("schedule: {words}")));
+    lines.extend(schedules.iter().map(|words| format!("schedule: {words}")));
     let times: Vec<_> = next.iter().map(|due| due.local.replace("+00:00", "Z")).collect();
     lines.extend((!times.is_empty()).then(|| format!("next due: {}", times.join(", "))));
     lines.extend(streams.iter().map(describe_stream));
@@ -88,6 +88,8 @@ fn summary(document: &Document) -> String {
             Credential::Text(url) => url.clone(),
             reference => json!(reference).to_string(),
         },
+        Spec::Schedule(schedule) => schedule.rule.to_string(),
+        Spec::Calendar(_) | Spec::Api(_) => document.metadata.description.clone().unwrap_or_default(),
         Spec::Pipeline(pipeline) => {
             match (&pipeline.command, pipeline.source.as_ref().zip(pipeline.destination.as_ref())) {
                 (_, Some((source, destination))) => format!("{} -> {}", source.reference, destination.reference),

@@ -5,8 +5,9 @@ use std::time::Duration;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use tidemill_app::{Log, Pause, Status};
-use tidemill_model::{Code, Error, Name, Result, Rule, Run, RunId, word};
+use tidemill_model::{Code, Error, Name, Result, Run, RunId, word};
 
+use crate::cli::RuleName;
 use crate::client::Client;
 use crate::output::{Output, note, time};
 
@@ -20,7 +21,7 @@ pub fn status(client: &Client, out: &mut Output) -> Result<()> {
         [
             status.pipeline.to_string(),
             word(&status.state),
-            status.schedule.as_ref().map_or("-".into(), Rule::to_string),
+            if status.schedules.is_empty() { "-".into() } else { status.schedules.join("; ") },
             time(status.next),
             last.map_or("-".into(), |run| format!("{} {}", run.id, word(&run.state))),
             time(last.and_then(|run| run.finished)),
@@ -35,12 +36,21 @@ fn pause(Pause { until, reason }: &Pause) -> String {
     format!("paused{until}{}", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
 }
 
-fn latest(client: &Client, pipeline: Option<&Name>, limit: usize) -> Result<Vec<Run>> {
-    client.list(&pipeline.map_or("runs?".into(), |name| format!("runs?pipeline={name}&")), limit)
+fn latest(client: &Client, pipeline: Option<&Name>, rule: Option<&Name>, limit: usize) -> Result<Vec<Run>> {
+    let filters = [("pipeline", pipeline), ("rule", rule)]
+        .map(|(key, name)| name.map(|name| format!("{key}={name}&")).unwrap_or_default());
+    client.list(&format!("runs?{}", filters.concat()), limit)
 }
 
-pub fn runs(client: &Client, pipeline: Option<&Name>, limit: usize, out: &mut Output) -> Result<()> {
-    let mut runs = latest(client, pipeline, if limit == 0 { usize::MAX } else { limit })?;
+pub fn runs(
+    client: &Client,
+    pipeline: Option<&Name>,
+    rule: Option<&RuleName>,
+    limit: usize,
+    out: &mut Output,
+) -> Result<()> {
+    let pipeline = pipeline.or(rule.and_then(|rule| rule.pipeline.as_ref()));
+    let mut runs = latest(client, pipeline, rule.map(|rule| &rule.name), if limit == 0 { usize::MAX } else { limit })?;
     runs.reverse();
     let heads = ["RUN", "PIPELINE", "TRIGGER", "STATE", "DUE", "STARTED", "TOOK", "ROWS", "VERSION", ""];
     out.table(&runs, (heads, "there are no runs"), |run| {
@@ -99,7 +109,7 @@ fn find_run(client: &Client, name: &Name) -> Result<Run> {
         Some(found) => return found,
         None => None,
     };
-    let runs = latest(client, Some(name), RUNS_SEARCHED).map_err(|error| no_such_run.unwrap_or(error))?;
+    let runs = latest(client, Some(name), None, RUNS_SEARCHED).map_err(|error| no_such_run.unwrap_or(error))?;
     let run = runs.iter().find(|run| run.started.is_some()).or(runs.first());
     run.cloned().ok_or_else(|| {
         Error::not_found(format!("{name} hasn't run yet")).remedy(format!("`tidemill sync {name}` starts it"))

@@ -7,13 +7,15 @@ mod foreground;
 mod history;
 mod init;
 mod next;
+mod rules;
 mod secrets;
 mod serve;
+mod simulate;
 
 use clap::CommandFactory;
 use serde_json::json;
 use tidemill_app::{App, Home};
-use tidemill_model::{Error, Result};
+use tidemill_model::{Action, Error, Result};
 
 use crate::cli::{Cli, Command, Global, Secret};
 use crate::client::{Client, Intent};
@@ -44,9 +46,20 @@ pub fn run(command: Command, global: &Global, out: &mut Output) -> Result<()> {
             control::pause(client, &pipeline.name, until.as_deref(), reason.as_deref(), out)
         }),
         Command::Resume(it) => on_store(Intent::Look, &|client, out| control::resume(client, &it.name, out)),
+        Command::Start(it) => on_store(Intent::Look, &|client, out| rules::act(client, &it.name, Action::Start, out)),
+        Command::Stop(it) => on_store(Intent::Look, &|client, out| rules::act(client, &it.name, Action::Stop, out)),
+        Command::Upgrade(it) => {
+            on_store(Intent::Look, &|client, out| rules::act(client, &it.name, Action::Upgrade, out))
+        }
+        Command::Schedule(it) => on_store(Intent::Look, &|client, out| rules::schedule(client, &it, out)),
+        Command::Backfill(it) => on_store(Intent::Look, &|client, out| rules::backfill(client, &it, out)),
+        Command::Why { pipeline, limit } => {
+            on_store(Intent::Look, &|client, out| rules::why(client, &pipeline.name, limit, out))
+        }
+        Command::Simulate(options) => simulate::simulate(&global.workspace, &options, out),
         Command::Status => on_store(Intent::Look, &history::status),
-        Command::Runs { name, limit } => {
-            on_store(Intent::Look, &|client, out| history::runs(client, name.as_ref(), limit, out))
+        Command::Runs { name, schedule, limit } => {
+            on_store(Intent::Look, &|client, out| history::runs(client, name.as_ref(), schedule.as_ref(), limit, out))
         }
         Command::Logs { run, follow } => {
             on_store(Intent::Look, &|client, out| history::logs(client, &run, follow, out))

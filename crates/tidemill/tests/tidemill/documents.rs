@@ -27,8 +27,8 @@ fn one_bad_document_keeps_all_from_being_stored() {
             "invalid_argument: p.yaml#2: spec: schedule.cron: \"0 25 * * *\" isn't a cron",
         ),
         (command("q", "evry: 1h"), "spec: schedule.evry: unknown field; the nearest is `every`"),
-        (command("q", "at: 2020-01-01"), "spec: schedule.at: 2020-01-01T00:00:00Z has passed"),
-        (command("q", "every: 1m, start: 2020-01-01, catchUp: all"), "spec: schedule.start: catching up since then"),
+        (command("q", "at: 2020-01-01"), "spec: schedule: at: 2020-01-01T00:00:00Z has passed"),
+        (command("q", "every: 1m, start: 2020-01-01, catchUp: all"), "spec: schedule: start: catching up since then"),
         (dangling, "p.yaml#2: spec: source.ref: there is no Source named nowhere"),
     ] {
         let folder = Folder::new();

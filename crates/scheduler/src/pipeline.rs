@@ -1,0 +1,119 @@
+//! All that the store keeps about a pipeline's scheduling, besides its runs.
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use tidemill_model::{Duration, HealMode, Mode, Name, Overlap, Pipeline, Result, Run, Variables, is_default};
+
+use crate::Clock;
+use crate::backfill::Backfill;
+use crate::heal::Healing;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PipelineState {
+    /// The version that the next run takes.
+    pub version: Version,
+    /// A newer one that waits for an upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub newest: Option<Box<Version>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_since: Option<Timestamp>,
+    /// When its last successful run started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Timestamp>,
+    /// A continuous pipeline that should be running, unless it is paused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_started: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub healing: Healing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Backfill>,
+    /// Its own rules, and one for each Schedule that targets it.
+    pub clocks: Vec<Clock>,
+}
+
+/// What scheduling must know of one version of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Version {
+    pub number: u32,
+    /// A command has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_sync: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_continuous: bool,
+    /// Its runs never go side by side, whatever a newer rule allows.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_position: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub heal: HealMode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Duration>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub variables: Variables,
+}
+
+impl Version {
+    pub(crate) fn of(number: u32, spec: &Pipeline) -> Self {
+        Self {
+            number,
+            source: spec.source.as_ref().map(|source| source.reference.clone()),
+            is_sync: spec.is_sync(),
+            is_continuous: spec.mode == Mode::Continuous,
+            keeps_position: spec.keeps_position(),
+            heal: spec.heal.mode,
+            timeout: spec.timeout,
+            variables: spec.variables.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    pub until: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+impl PipelineState {
+    /// Parses again what was not stored in parsed form.
+    pub fn restored(mut self) -> Result<Self> {
+        self.clocks.iter_mut().try_for_each(Clock::restore)?;
+        self.clocks.shrink_to_fit();
+        Ok(self)
+    }
+
+    pub(crate) fn overlap(&self, clock: &Clock) -> Overlap {
+        match clock.rule.overlap() {
+            Overlap::Allow if self.version.keeps_position => Overlap::Queue,
+            overlap => overlap,
+        }
+    }
+
+    pub(crate) fn place_of(&self, rule: &Name) -> Option<usize> {
+        self.clocks.iter().position(|clock| clock.name == *rule)
+    }
+
+    pub(crate) fn clock_of(&self, run: &Run) -> Option<&Clock> {
+        self.clocks.get(self.place_of(run.rule.as_ref()?)?)
+    }
+
+    /// Gives a run that is about to start its version and its variables.
+    pub(crate) fn prepare(&self, run: &mut Run) -> Result<()> {
+        let clock = self.clock_of(run);
+        run.previous_due = clock.and_then(|clock| clock.preceding(run.due));
+        (run.version, run.last_success) = (self.version.number, self.last_success);
+        if !self.version.variables.is_empty() {
+            // A manual run sees the same day as the scheduled ones.
+            let zone = clock.or(self.clocks.first()).map_or(TimeZone::UTC, Clock::zone);
+            let values =
+                run.evaluate(&self.version.variables, clock.map_or(&Variables::new(), |it| &it.rule.variables), &zone);
+            run.variables = values.map_err(|error| error.at("variables"))?;
+        }
+        Ok(())
+    }
+}

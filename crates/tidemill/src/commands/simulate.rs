@@ -1,0 +1,145 @@
+//! `simulate`: reads a scenario, and prints the ledger.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, Subcommand};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+use tidemill_app::{App, Behaviour, Event, Happening, Home, Pause, RuleId, Scenario, sentence};
+use tidemill_model::{Action, Duration, Error, Kind, Moment, Name, PipelineId, Result};
+
+use super::next::moment;
+use crate::cli::{Command, Pipeline, RuleName, Schedule, Simulate};
+use crate::output::Output;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
+    from: Option<Moment>,
+    until: Option<Moment>,
+    slots: Option<std::num::NonZeroUsize>,
+    runs: BTreeMap<Name, Behaviour>,
+    events: Vec<WrittenEvent>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenEvent {
+    at: Moment,
+    apply: Option<PathBuf>,
+    command: Option<String>,
+    outage: Option<Duration>,
+}
+
+#[derive(Parser)]
+#[command(name = "tidemill", no_binary_name = true)]
+enum Scripted {
+    #[command(flatten)]
+    Real(Command),
+    #[command(subcommand)]
+    Overrides(Overrides),
+}
+
+#[derive(Subcommand)]
+enum Overrides {
+    Remove { name: Name, field: String },
+    Accept { name: Name, field: String },
+}
+
+pub fn simulate(workspace: &Name, options: &Simulate, out: &mut Output) -> Result<()> {
+    let written = options.scenario.as_deref().map(|path| read(path).map_err(|error| error.at(path.display())));
+    let Written { from, until, slots, runs, events } = written.transpose()?.unwrap_or_default();
+    let instant = |typed: &Option<String>, written: Option<Moment>| match typed {
+        Some(text) => moment(text, &TimeZone::UTC).map(Some),
+        None => Ok(written.and_then(|moment| moment.instant(&TimeZone::UTC))),
+    };
+    let from = instant(&options.from, from)?
+        .unwrap_or(Timestamp::from_second(Timestamp::now().as_second()).map_err(Error::internal)?);
+    let until = instant(&options.until, until)?.or(from.checked_add(SignedDuration::from_hours(24)).ok());
+    let until = until.filter(|until| *until > from).ok_or_else(|| Error::invalid("`until` isn't after `from`"))?;
+    let folder = options.scenario.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+    let happening = |(at, event): (usize, WrittenEvent)| {
+        let time = event
+            .at
+            .instant(&TimeZone::UTC)
+            .filter(|time| *time >= from)
+            .ok_or_else(|| Error::invalid("it is before `from`"));
+        let happening = time.and_then(|time| match (event.apply, event.command, event.outage) {
+            (Some(path), None, None) => Ok((time, Happening::Apply(crate::files::read(&[folder.join(path)])?))),
+            (None, Some(line), None) => Ok((time, command(workspace, &line, time)?)),
+            (None, None, Some(length)) => Ok((time, Happening::Outage(length))),
+            _ => Err(Error::invalid("it takes one of `apply`, `command` and `outage`")),
+        });
+        happening.map_err(|error| error.at(format_args!("the scenario's events[{at}]")))
+    };
+    let happenings = events.into_iter().enumerate().map(happening).collect::<Result<_>>()?;
+    let scenario = Scenario { from, until, slots: slots.map_or(usize::MAX, Into::into), runs, happenings };
+    let (files, home) = (crate::files::read(&options.documents.paths)?, tempfile::tempdir()?);
+    let app = App::open(Home::at(home.path()), crate::connectors::runner())?;
+    app.workspace(workspace.clone(), "simulation").simulate(&files, scenario, &mut |entry| match out.json {
+        true => out.result(&entry, ""),
+        false => out.line(format_args!(
+            "{:.0}  {}  {}",
+            entry.time,
+            entry.pipeline.as_ref().map_or("-", Name::as_str),
+            sentence(&entry)
+        )),
+    })
+}
+
+fn read(path: &Path) -> Result<Written> {
+    serde_saphyr::from_str(&crate::files::read_file(path, tidemill_spec::APPLY_BYTES)?.text)
+        .map_err(|error| Error::invalid(error.to_string()))
+}
+
+fn command(workspace: &Name, line: &str, now: Timestamp) -> Result<Happening> {
+    let words =
+        shlex::split(line.trim_start_matches("tidemill ")).ok_or_else(|| Error::invalid("a quote isn't closed"))?;
+    let scripted = Scripted::try_parse_from(words)
+        .map_err(|error| Error::invalid(error.to_string().lines().next().unwrap_or_default()))?;
+    let id = |Pipeline { name }| PipelineId::new(workspace, &name);
+    let rule = |RuleName { pipeline, name }| RuleId { workspace: workspace.clone(), pipeline, name };
+    let real = match scripted {
+        Scripted::Real(real) => real,
+        Scripted::Overrides(Overrides::Remove { name, field }) => {
+            return Ok(Happening::Request(Event::RemoveOverride(id(Pipeline { name }), field)));
+        }
+        Scripted::Overrides(Overrides::Accept { name, field }) => {
+            return Ok(Happening::Request(Event::AcceptProposal(id(Pipeline { name }), field)));
+        }
+    };
+    Ok(Happening::Request(match real {
+        Command::Sync { pipeline, overrides, .. } => Event::Sync(id(pipeline), overrides.values()),
+        Command::Cancel(pipeline) => Event::Cancel(id(pipeline)),
+        Command::Pause { pipeline, until, reason } => Event::Pause(
+            id(pipeline),
+            Pause { until: until.map(|text| super::control::pause_end(&text, now)).transpose()?, reason },
+        ),
+        Command::Resume(pipeline) => Event::Resume(id(pipeline)),
+        Command::Start(pipeline) => Event::Act(id(pipeline), Action::Start),
+        Command::Stop(pipeline) => Event::Act(id(pipeline), Action::Stop),
+        Command::Upgrade(pipeline) => Event::Act(id(pipeline), Action::Upgrade),
+        Command::Schedule(Schedule::Enable(it)) => Event::Switch(rule(it.rule), true),
+        Command::Schedule(Schedule::Disable(it)) => Event::Switch(rule(it.rule), false),
+        Command::Schedule(Schedule::Run(it)) => Event::Fire(rule(it.rule)),
+        Command::Schedule(Schedule::Delete(it)) if it.rule.pipeline.is_none() => {
+            return Ok(Happening::Delete(Some(Kind::Schedule), it.rule.name));
+        }
+        Command::Backfill(options) => {
+            let request = super::rules::request(&options)?;
+            Event::Backfill { pipeline: id(options.pipeline), rule: request.rule, from: request.from, to: request.to }
+        }
+        Command::Delete { name } => {
+            let (kind, name) =
+                name.split_once('/').map_or((None, &*name), |(kind, name)| (Kind::from_collection(kind), name));
+            return Ok(Happening::Delete(kind, name.parse()?));
+        }
+        _ => {
+            return Err(
+                Error::invalid(format!("a scenario can't run `{line}`")).remedy("for documents, use an `apply` event")
+            );
+        }
+    }))
+}
