@@ -29,7 +29,7 @@ pub struct Pipeline {
     /// Whether a new pipeline with a schedule runs at once. Default: true for a sync, false for a command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_sync: Option<bool>,
-    /// With `manual`, runs keep to the version in use, and only the schedule follows this document.
+    /// With `manual`, runs keep to the version in use until an upgrade, and only rules follow this document.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// Values for its command, with their defaults.

@@ -49,11 +49,16 @@ pub struct Retry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a mapping of snapshot, period and write")]
 pub struct Resync {
+    /// What is read.
     pub snapshot: Snapshot,
+    /// Where the position is set first.
     pub period: Period,
+    /// What happens to the table.
     pub write: ResyncWrite,
+    /// For `period: position`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub position: Option<serde_json::Value>,
+    /// Default: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub streams: Vec<String>,
 }

@@ -15,7 +15,7 @@ pub struct Stream {
     /// SQL to read in place of a table; `name` then only names the stream.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<String>,
-    /// Read everything, or what changed. Default: `full_refresh`.
+    /// Read everything, or what changed. Only `simulate` takes `cdc`. Default: `full_refresh`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sync: SyncMode,
     /// The column that rises when a row is added or changed. Files need none.

@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use fastrand::Rng;
-use tidemill_model::{Decision, RunState, SkipReason, Trigger};
-use tidemill_scheduler::{Event, Pause};
+use tidemill_model::{Action, Decision, PipelineId, Run, RunState, SkipReason, Trigger};
+use tidemill_scheduler::{Event, Pause, RuleId};
 
 use crate::world::{World, at, id, seconds};
 
@@ -112,5 +112,69 @@ fn the_store_holds_all_that_decisions_depend_on() {
         let (forgetful, steady) = (history(seed, true, false), history(seed, false, false));
         assert_eq!(forgetful.runs.len(), steady.runs.len(), "seed {seed}");
         forgetful.runs.values().zip(steady.runs.values()).for_each(|(a, b)| assert_eq!(a, b, "seed {seed}"));
+    }
+}
+
+/// Two rules on each of three pipelines, a Schedule over them, and a fourth that follows one, with failures and retries.
+fn entangled_history(seed: u64, is_forgetful: bool) -> World {
+    let (mut world, mut random) = (World::new(8), Rng::with_seed(seed));
+    (world.is_forgetful, world.failing_every) = (is_forgetful, 3);
+    let retry = r#""retry": { "attempts": 2, "backoff": "20s" }"#;
+    for name in ["a", "b", "c"] {
+        let often = format!(r#"{{ "name": "often", "every": "{}m", "catchUp": "all" }}"#, random.u8(1..4));
+        world.apply(
+            name,
+            &format!(r#""command": "true", "schedules": [{often}, {{ "name": "rare", "every": "1h", {retry} }}]"#),
+        );
+    }
+    world.apply("d", r#""command": "true", "schedule": { "after": ["a", "b"] }"#);
+    let targets = r#"[{ "pipeline": "a" }, { "pipeline": "b" }, { "pipeline": "c" }]"#;
+    let spec =
+        serde_json::from_str(&format!(r#"{{ "every": "25m", {retry}, "targets": {targets} }}"#)).expect("a Schedule");
+    let PipelineId { workspace, name } = id("shared");
+    world.send(Event::ApplySchedule { workspace: workspace.clone(), name: name.clone(), spec }).expect("targets");
+    let shared = || RuleId { workspace: workspace.clone(), pipeline: None, name: name.clone() };
+    while world.now < 5 * 3600 {
+        let (name, soon) = (NAMES[random.usize(..NAMES.len())], world.now + random.i64(1..900));
+        world.duration = [5, 100, 250][random.usize(..3)];
+        match random.u8(..10) {
+            0 => world.crash(soon),
+            1 => _ = world.send(Event::Switch(shared(), random.bool())),
+            2 => _ = world.send(Event::Fire(shared())),
+            3 => _ = world.send(Event::Act(id(name), Action::Stop)),
+            4 => {
+                _ = world.send(Event::Backfill {
+                    pipeline: id(name),
+                    rule: "rare".parse().ok(),
+                    from: at(-7200),
+                    to: at(0),
+                })
+            }
+            _ => world.run_until(soon),
+        }
+    }
+    world
+}
+
+#[test]
+fn entangled_rules_never_overlap_or_starve_and_a_restart_changes_nothing() {
+    for seed in 0..40 {
+        let (world, mut running) = (entangled_history(seed, false), HashSet::new());
+        for entry in &world.ledger {
+            match entry.decision {
+                Decision::Started { .. } => assert!(running.insert(&entry.pipeline), "seed {seed}: {entry:?}"),
+                Decision::Finished { run, .. } if world.runs[&run].started.is_some() => {
+                    _ = running.remove(&entry.pipeline)
+                }
+                _ => {}
+            }
+        }
+        for name in ["a", "b", "c"] {
+            let is_rare = |run: &&Run| run.pipeline == id(name) && run.rule == "rare".parse().ok() && run.due > at(0);
+            let hours: HashSet<_> = world.runs.values().filter(is_rare).map(|run| run.due).collect();
+            assert!(hours.len() >= 3, "seed {seed}: the rare rule of {name} starved");
+        }
+        assert!(world.runs.values().any(|run| run.trigger == Trigger::After), "seed {seed}");
+        assert!(seed > 3 || entangled_history(seed, true).runs == world.runs, "seed {seed}");
     }
 }

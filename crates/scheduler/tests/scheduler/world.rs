@@ -13,6 +13,8 @@ pub struct World {
     pub runs: BTreeMap<RunId, Run>,
     /// How long each run that starts will take.
     pub duration: i64,
+    /// A run fails if its id is a multiple of this.
+    pub failing_every: RunId,
     /// Rebuilds the state from the store before every step.
     pub is_forgetful: bool,
     state: State,
@@ -39,7 +41,19 @@ impl World {
     pub fn new(slots: usize) -> Self {
         let state = State::restore(slots, [], vec![], 0);
         let (ledger, runs, stored, versions, ends) = Default::default();
-        Self { now: 0, ledger, runs, duration: 1, is_forgetful: false, state, slots, stored, versions, ends }
+        Self {
+            now: 0,
+            ledger,
+            runs,
+            duration: 1,
+            failing_every: RunId::MAX,
+            is_forgetful: false,
+            state,
+            slots,
+            stored,
+            versions,
+            ends,
+        }
     }
 
     fn rebuild(&mut self) {
@@ -92,7 +106,10 @@ impl World {
         loop {
             let ended: Vec<_> = self.ends.extract_if(.., |_, (end, _)| *end <= self.now).collect();
             for (run, (_, stopped)) in ended {
-                let report = Report { error: stopped.map(|_| Error::cancelled()), ..Report::default() };
+                let report = Report {
+                    error: (stopped.is_some() || run % self.failing_every == 0).then(Error::cancelled),
+                    ..Report::default()
+                };
                 self.step(Event::Finished { run, report, stopped }, at(self.now)).expect("an end");
             }
             self.step(Event::Tick, at(self.now)).expect("a tick");

@@ -107,11 +107,12 @@ fn the_commands_are_those_of_the_help() {
     assert_generated("docs/commands.md", &text);
 }
 
-const SECTIONS: [(&str, &str); 12] = [
+const SECTIONS: [(&str, &str); 19] = [
     ("Metadata", "metadata"),
     ("Endpoint", "Source and Destination"),
     ("Pipeline", "Pipeline"),
-    ("Rule", "schedule"),
+    ("Rule", "rule"),
+    ("Retry", "retry"),
     ("Hourly", "hourly"),
     ("Daily", "daily"),
     ("Weekly", "weekly"),
@@ -120,6 +121,12 @@ const SECTIONS: [(&str, &str); 12] = [
     ("Stream", "stream"),
     ("PipelineDestination", "destination"),
     ("Resources", "resources"),
+    ("Target", "target"),
+    ("Calendar", "Calendar"),
+    ("Window", "window"),
+    ("Heal", "heal"),
+    ("Resync", "resync"),
+    ("Cluster", "cluster"),
 ];
 
 fn type_of(field: &Value, definitions: &Value) -> String {
@@ -139,7 +146,8 @@ fn type_of(field: &Value, definitions: &Value) -> String {
     if let Some(words) = field["enum"].as_array() {
         return either(words, &|word| format!("`{}`", word.as_str().unwrap()));
     }
-    match field["type"].as_str().or(field["type"][0].as_str()).unwrap() {
+    match field["type"].as_str().or(field["type"][0].as_str()).unwrap_or("any") {
+        "object" if field["properties"].is_object() => "mapping".into(),
         "array" => format!("list of {}", type_of(&field["items"], definitions)),
         "object" => format!("map of {}", type_of(&field["additionalProperties"], definitions)),
         "string" => "text".into(),
