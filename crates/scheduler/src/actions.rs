@@ -15,7 +15,9 @@ impl Step<'_> {
         match (clock.rule.action, is_continuous) {
             (Action::Resync, true) => {
                 self.admit(id, index, due, trigger);
-                self.stop_running(id, Stop::Halt);
+                if self.state.active(id).any(|run| run.action == Action::Resync) {
+                    self.interrupt_continuous(id);
+                }
                 Some(())
             }
             (Action::Sync | Action::Resync, _) | (Action::Start, false) => self.admit(id, index, due, trigger),
@@ -71,12 +73,16 @@ impl Step<'_> {
     fn upgrade(&mut self, id: &PipelineId, rule: Option<Name>) -> Option<()> {
         let is_restartable =
             |run: &&Run| run.state == RunState::Running && run.action != Action::Start && !run.cancelling;
-        let interrupted: Vec<_> = self.state.active(id).filter(is_restartable).cloned().collect();
-        self.stop_running(id, Stop::Halt);
+        // A pause lets a run finish, and would keep it from starting again.
+        let is_paused = self.state.pipeline(id)?.pause.is_some();
+        let interrupted: Vec<_> =
+            self.state.active(id).filter(is_restartable).filter(|_| !is_paused).cloned().collect();
+        if !interrupted.is_empty() {
+            self.stop_running(id, Stop::Halt);
+        }
         let version = self.move_to_newest(id)?;
         self.record(id, rule.as_ref(), Decision::Upgraded { version });
-        let goes_on = self.state.pipeline(id).is_some_and(|it| it.pause.is_none() && !it.version.is_continuous);
-        for run in interrupted.into_iter().filter(|_| goes_on) {
+        for run in interrupted {
             let Run { action, retries, overrides, .. } = run;
             self.enqueue(Run {
                 action,
@@ -90,15 +96,23 @@ impl Step<'_> {
 
     /// A continuous pipeline restarts for it. Returns the version's number.
     pub(crate) fn move_to_newest(&mut self, id: &PipelineId) -> Option<u32> {
-        let (was_continuous, number) = self.change(id, |pipeline| {
-            let earlier = std::mem::replace(&mut pipeline.version, *pipeline.newest.take()?);
+        let number = self.change(id, |pipeline| {
+            pipeline.version = *pipeline.newest.take()?;
             pipeline.is_started &= pipeline.version.is_continuous;
-            Some((earlier.is_continuous, pipeline.version.number))
+            Some(pipeline.version.number)
         })??;
-        if was_continuous && self.state.active(id).any(|run| run.action == Action::Start && !run.cancelling) {
+        self.interrupt_continuous(id);
+        Some(number)
+    }
+
+    fn interrupt_continuous(&mut self, id: &PipelineId) {
+        if self
+            .state
+            .active(id)
+            .any(|run| run.action == Action::Start && run.state == RunState::Running && !run.cancelling)
+        {
             self.stop_running(id, Stop::Halt);
         }
-        Some(number)
     }
 
     pub(crate) fn keep_running(&mut self, id: &PipelineId, rule: Option<Name>, trigger: Trigger, due: Timestamp) {

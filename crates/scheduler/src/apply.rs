@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashSet};
 
 use tidemill_model::{
-    Action, Decision, Error, Name, Pipeline, PipelineId, Result, Rollout, Rule, Run, RunState, Schedule, SkipReason,
-    Trigger, check_declared,
+    Action, Decision, Error, Name, Pipeline, PipelineId, Result, Rollout, Rule, Run, RunState, Schedule, Trigger,
+    check_declared,
 };
 
 use crate::control::dropped;
@@ -53,14 +53,20 @@ impl Step<'_> {
 
     /// Puts new clocks, each with the one that it follows on from, in place of those that are `replaced`.
     fn replace_clocks(&mut self, id: &PipelineId, replaced: impl Fn(&Clock) -> bool, new: Vec<(Clock, Option<Clock>)>) {
+        let heirs: Vec<_> = new
+            .iter()
+            .filter_map(|(clock, earlier)| Some((earlier.as_ref()?.name.clone(), clock.name.clone())))
+            .collect();
+        let heir_of = |rule: &Name| heirs.iter().find(|(earlier, _)| earlier == rule).map(|(_, heir)| heir.clone());
+        let is_affected = |run: &&Run| self.state.pipeline(id).and_then(|it| it.clock_of(run)).is_some_and(&replaced);
+        let affected: Vec<_> =
+            self.state.active(id).filter(is_affected).map(|run| (run.id, run.rule.clone())).collect();
         let (now, mut missed, mut unslowed) = (self.now, Vec::new(), Vec::new());
         self.change(id, |pipeline| {
             let gone = pipeline.clocks.extract_if(.., |clock| replaced(clock));
-            let has_heir =
-                |clock: &Clock| new.iter().any(|(_, earlier)| earlier.as_ref().is_some_and(|it| it.name == clock.name));
-            missed.extend(
-                gone.filter(|clock| !has_heir(clock)).map(|mut clock| (clock.name.clone(), clock.drop_backlog())),
-            );
+            missed
+                .extend(gone.filter(|it| heir_of(&it.name).is_none()).map(|mut it| (it.name.clone(), it.abandon(now))));
+            pipeline.backfill.iter_mut().for_each(|it| it.rule = heir_of(&it.rule).unwrap_or_else(|| it.rule.clone()));
             pipeline.clocks.reserve_exact(new.len());
             for (mut clock, earlier) in new {
                 let was_slowed = earlier.as_ref().is_some_and(|earlier| earlier.slowed_to.is_some());
@@ -70,8 +76,17 @@ impl Step<'_> {
             }
             pipeline.clocks.sort_by_key(|clock| clock.is_shared);
         });
-        for (rule, stretches) in missed {
-            stretches.into_iter().for_each(|(due, count)| self.skip(id, &rule, SkipReason::Missed, due, count));
+        missed.into_iter().for_each(|(rule, dropped)| self.skip_dropped(id, &rule, dropped));
+        // Without its rule, a waiting run would start with the wrong variables.
+        for (run, rule) in affected {
+            match rule.as_ref().and_then(heir_of) {
+                heir if heir == rule => {}
+                Some(heir) => _ = self.state.take_run(run).map(|run| self.activate(Run { rule: Some(heir), ..run })),
+                None if self.state.runs.get(&run).is_some_and(|run| run.state == RunState::Waiting) => {
+                    self.conclude(run, RunState::Cancelled, dropped("its rule was removed"));
+                }
+                None => {}
+            }
         }
         for rule in unslowed {
             self.record(id, Some(&rule), Decision::OverrideRemoved { field: crate::heal::EVERY.into() });

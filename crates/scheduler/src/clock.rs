@@ -94,29 +94,43 @@ impl Clock {
         Ok(())
     }
 
-    pub(crate) fn slow_to(&mut self, every: Option<Duration>, id: &PipelineId, now: Timestamp) {
-        (self.slowed_to, self.unbroken) = (every, false);
+    /// Returns what [`Self::abandon`] does.
+    pub(crate) fn slow_to(
+        &mut self,
+        every: Option<Duration>,
+        id: &PipelineId,
+        now: Timestamp,
+    ) -> Vec<(Timestamp, u64)> {
+        let dropped = self.abandon(now);
+        self.slowed_to = every;
         _ = self.restore();
         self.aim_after(id, now);
+        dropped
     }
 
     pub fn is_enabled(&self) -> bool {
         self.switched.or(self.rule.enabled) != Some(false)
     }
 
-    /// Returns whether that changed anything. Nothing is made up for the time that it was off.
-    pub(crate) fn switch(&mut self, enabled: bool, id: &PipelineId, now: Timestamp) -> bool {
+    /// If that changes anything, returns what [`Self::abandon`] does. Nothing is made up for the time that it was off.
+    pub(crate) fn switch(&mut self, enabled: bool, id: &PipelineId, now: Timestamp) -> Option<Vec<(Timestamp, u64)>> {
         let changes = self.is_enabled() != enabled;
         self.switched = Some(enabled);
-        if changes {
-            self.start_afresh(id, now);
-        }
-        changes
+        changes.then(|| self.start_afresh(id, now))
     }
 
-    fn start_afresh(&mut self, id: &PipelineId, now: Timestamp) {
-        (self.unbroken, self.succeeded, self.backlog) = Default::default();
+    fn start_afresh(&mut self, id: &PipelineId, now: Timestamp) -> Vec<(Timestamp, u64)> {
+        let dropped = self.abandon(now);
         self.aim_after(id, now);
+        dropped
+    }
+
+    /// Gives up the due times that have come and have no run. Returns each stretch's first one and its count.
+    pub(crate) fn abandon(&mut self, now: Timestamp) -> Vec<(Timestamp, u64)> {
+        let overdue =
+            self.next.take().filter(|next| next.due <= now).map(|next| (next.due, self.due_until(next.due, now).1));
+        (self.unbroken, self.succeeded) = Default::default();
+        self.drop_backlog().into_iter().chain(overdue).collect()
     }
 
     pub fn last_due(&self) -> Option<Timestamp> {
@@ -162,12 +176,12 @@ impl Clock {
                 let was_enabled = earlier.is_enabled();
                 *self = Self { name: self.name.clone(), rule: self.rule.clone(), switched: self.switched, ..earlier };
                 if self.is_enabled() != was_enabled {
-                    self.start_afresh(id, now);
+                    dropped = self.start_afresh(id, now);
                 }
                 return dropped;
             }
             Some(mut earlier) => {
-                dropped = earlier.drop_backlog();
+                dropped = earlier.abandon(now);
                 self.fired = earlier.fired;
             }
             None => after = self.owed_since(now).map_or(now, just_before),

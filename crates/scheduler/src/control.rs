@@ -40,7 +40,8 @@ impl Step<'_> {
         let was_ready = waiting.is_some_and(|rank| self.state.ready.contains(&rank));
         let run = match waiting.and_then(|(.., run)| self.state.take_run(run)) {
             Some(waiting) => {
-                let manual = Run { trigger: Trigger::Manual, overrides, retries: 0, not_before: None, ..waiting };
+                let manual =
+                    Run { trigger: Trigger::Manual, overrides, attempt: 1, retries: 0, not_before: None, ..waiting };
                 self.state.ready.extend(was_ready.then(|| rank(&manual)));
                 self.activate(manual)
             }
@@ -137,8 +138,11 @@ impl Step<'_> {
     pub(crate) fn switch(&mut self, rule: &RuleId, enabled: bool) -> Result<()> {
         let now = self.now;
         for (id, index) in self.copies(rule)? {
-            if self.change(&id, |pipeline| pipeline.clocks[index].switch(enabled, &id, now)) == Some(true) {
+            if let Some(dropped) =
+                self.change(&id, |pipeline| pipeline.clocks[index].switch(enabled, &id, now)).flatten()
+            {
                 self.record(&id, Some(&rule.name), Decision::Switched { enabled });
+                self.skip_dropped(&id, &rule.name, dropped);
             }
         }
         Ok(())
@@ -152,6 +156,11 @@ impl Step<'_> {
         }
         copies.into_iter().for_each(|(id, index)| _ = self.due_once(&id, index, self.now, Trigger::Manual));
         Ok(())
+    }
+
+    /// Gives an outcome to the due times that a change of their rule has left behind.
+    pub(crate) fn skip_dropped(&mut self, id: &PipelineId, rule: &Name, dropped: Vec<(jiff::Timestamp, u64)>) {
+        dropped.into_iter().for_each(|(due, count)| self.skip(id, rule, SkipReason::Missed, due, count));
     }
 
     pub(crate) fn skip(&mut self, id: &PipelineId, rule: &Name, reason: SkipReason, due: jiff::Timestamp, count: u64) {

@@ -97,16 +97,11 @@ impl Step<'_> {
         }
         let come = clocks.iter().enumerate().filter(|(_, clock)| clock.next.is_some_and(|next| next.start <= self.now));
         let order = |(index, clock): (usize, &Clock)| {
-            let last = clock.due_until(clock.next?.due, self.now).0.last;
-            let following = Reverse(clock.following(last).unwrap_or(Timestamp::MAX));
-            Some((
-                last,
-                clock.rule.action != Action::Resync,
-                following,
-                clock.name.clone(),
-                index,
-                starts_or_stops(clock),
-            ))
+            let counted = self.state.stretches(id, clock, self.now).into_iter().rfind(|(.., is_excluded)| !is_excluded);
+            let last = counted.map_or(clock.next?.due, |(stretch, ..)| stretch.last);
+            let (following, switches) =
+                (clock.following(last).unwrap_or(Timestamp::MAX), counted.is_some() && starts_or_stops(clock));
+            Some((last, clock.rule.action != Action::Resync, Reverse(following), clock.name.clone(), index, switches))
         };
         let mut come: Vec<_> = come.filter_map(order).collect();
         come.sort();

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use tidemill_calendar::Duration;
 use tidemill_model::{Decision, Error, HealMode, Name, PipelineId, Result, Run};
 
-use crate::Step;
 use crate::state::{Key, key};
+use crate::{Clock, Step};
 
 pub(crate) const EVERY: &str = "schedule.every";
 const RATE: &str = "source.rateLimit";
@@ -82,16 +82,23 @@ impl Step<'_> {
     }
 
     fn impose(&mut self, id: &PipelineId, remedy: Remedy) {
-        let (now, decision) = (self.now, Decision::Override { field: remedy.field().into(), value: remedy.value() });
+        let decision = Decision::Override { field: remedy.field().into(), value: remedy.value() };
         self.record(id, if let Remedy::Every(rule, _) = &remedy { Some(rule) } else { None }, decision);
-        self.change(id, |pipeline| match remedy {
-            Remedy::Halvings(count) => pipeline.healing.halvings = count,
+        match remedy {
+            Remedy::Halvings(count) => _ = self.change(id, |pipeline| pipeline.healing.halvings = count),
             Remedy::Every(rule, every) => {
-                let clocks =
-                    pipeline.clocks.iter_mut().filter(|clock| clock.name == rule && clock.rule.every.is_some());
-                clocks.for_each(|clock| clock.slow_to(Some(every), id, now));
+                self.slow(id, |clock| clock.name == rule && clock.rule.every.is_some(), Some(every))
             }
+        }
+    }
+
+    fn slow(&mut self, id: &PipelineId, is_meant: impl Fn(&Clock) -> bool, every: Option<tidemill_model::Duration>) {
+        let now = self.now;
+        let dropped = self.change(id, |pipeline| {
+            let clocks = pipeline.clocks.iter_mut().filter(|clock| is_meant(clock));
+            clocks.map(|clock| (clock.name.clone(), clock.slow_to(every, id, now))).collect::<Vec<_>>()
         });
+        dropped.into_iter().flatten().for_each(|(rule, dropped)| self.skip_dropped(id, &rule, dropped));
     }
 
     pub(crate) fn accept_proposal(&mut self, id: &PipelineId, field: &str) -> Result<()> {
@@ -104,18 +111,12 @@ impl Step<'_> {
     }
 
     pub(crate) fn remove_override(&mut self, id: &PipelineId, field: &str) -> Result<()> {
-        let (pipeline, now) = (self.existing(id)?, self.now);
+        let (pipeline, is_slowed) = (self.existing(id)?, |clock: &Clock| clock.slowed_to.is_some());
         match field {
-            RATE if pipeline.healing.halvings > 0 => self.change(id, |pipeline| pipeline.healing.halvings = 0),
-            EVERY if pipeline.clocks.iter().any(|clock| clock.slowed_to.is_some()) => self.change(id, |pipeline| {
-                pipeline
-                    .clocks
-                    .iter_mut()
-                    .filter(|clock| clock.slowed_to.is_some())
-                    .for_each(|clock| clock.slow_to(None, id, now));
-            }),
+            RATE if pipeline.healing.halvings > 0 => _ = self.change(id, |pipeline| pipeline.healing.halvings = 0),
+            EVERY if pipeline.clocks.iter().any(is_slowed) => self.slow(id, is_slowed, None),
             _ => return Err(Error::not_found(format!("heal has no override of {field} on {id}"))),
-        };
+        }
         self.record(id, None, Decision::OverrideRemoved { field: field.into() });
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What a due time does while its pipeline is active: run, wait or be skipped.
 
 use jiff::Timestamp;
-use tidemill_model::{Decision, Overlap, PipelineId, Run, RunId, RunState, SkipReason, Trigger, WaitReason};
+use tidemill_model::{Action, Decision, Overlap, PipelineId, Run, RunId, RunState, SkipReason, Trigger, WaitReason};
 
 use crate::clock::Stretch;
 use crate::state::key;
@@ -14,8 +14,12 @@ impl Step<'_> {
     pub(crate) fn admit(&mut self, id: &PipelineId, index: usize, due: Timestamp, trigger: Trigger) -> Option<()> {
         let (pipeline, clock) = (self.state.pipeline(id)?, self.clock(id, index)?);
         let name = clock.name.clone();
-        // Scheduled runs wait for a backfill's current run, and are never skipped for it.
-        let active: Vec<_> = self.state.active(id).filter(|run| run.trigger != Trigger::Backfill).collect();
+        // Scheduled runs wait for a backfill's current run, and are never skipped for it or for a continuous run.
+        let active: Vec<_> = self
+            .state
+            .active(id)
+            .filter(|run| run.trigger != Trigger::Backfill && run.action != Action::Start)
+            .collect();
         let waiting =
             active.iter().filter(|run| run.state == RunState::Waiting && run.rule.as_ref() == Some(&name)).count();
         let admitted = match pipeline.overlap(clock) {

@@ -35,7 +35,7 @@ impl Step<'_> {
                 self.now.checked_add(SignedDuration::from_secs(1 << (resumed - 1).min(20)).min(LONGEST_RESTART)).ok();
             return pipeline
                 .is_started
-                .then(|| Run { trigger: Trigger::Retry, resumed, not_before, ..again })
+                .then_some(Run { trigger: Trigger::Retry, resumed, not_before, ..again })
                 .and_then(|run| self.enqueue(run));
         }
         let resumed = run.resumed + u32::from(died);

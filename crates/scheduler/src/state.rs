@@ -187,7 +187,16 @@ impl State {
         let Some(pipeline) = self.pipeline(id) else { return };
         let waiting = self.active(id).filter(|run| run.state == RunState::Waiting && run.not_before.is_none());
         let is_running = self.active(id).any(|run| run.state == RunState::Running);
-        let first = waiting.clone().map(rank).min().filter(|_| !is_running);
+        // A queue keeps its order while a retry waits.
+        let is_queued =
+            |run: &Run| pipeline.clock_of(run).is_some_and(|clock| pipeline.overlap(clock) == Overlap::Queue);
+        let is_behind_a_retry = |run: &Run| {
+            self.active(id)
+                .any(|it| it.not_before.is_some() && it.rule == run.rule && it.due < run.due && is_queued(it))
+        };
+        let candidates = waiting.clone().filter(|run| !is_running && !is_behind_a_retry(run));
+        // A continuous run never ends by itself, so it lets a re-sync go first.
+        let first = candidates.min_by_key(|run| (run.action == Action::Start, rank(run))).map(rank);
         let overlaps = |run: &Run| {
             run.trigger != Trigger::Backfill
                 && pipeline.clock_of(run).is_some_and(|clock| pipeline.overlap(clock) == Overlap::Allow)

@@ -10,13 +10,17 @@ use xtask::output;
 
 use super::{Options, median};
 
-pub const JOBS: [&str; 2] = ["burst", "fleet"];
+pub const JOBS: [&str; 3] = ["burst", "fleet", "year"];
 
 const FLEET: usize = 10_000;
 
 pub fn run(tidemill: &Path, options: &Options) -> Result<()> {
     for job in options.chosen(JOBS) {
-        if job == "burst" { bursts(tidemill, options) } else { fleet(tidemill, options) }?;
+        match job {
+            "burst" => bursts(tidemill, options),
+            "fleet" => fleet(tidemill, options),
+            _ => year(tidemill),
+        }?;
     }
     Ok(())
 }
@@ -149,5 +153,16 @@ fn fleet(tidemill: &Path, options: &Options) -> Result<()> {
         let turns = (0..options.runs.get()).map(|_| server.time(&command.split(' ').collect::<Vec<_>>()));
         println!("| `{command}` | {:.0} ms |", median(turns.collect::<Result<Vec<_>>>()?));
     }
+    Ok(())
+}
+
+fn year(tidemill: &Path) -> Result<()> {
+    let server = Server::start(tidemill)?;
+    server.apply(1000, "{ every: 1h }")?;
+    let mut simulate = Command::new(tidemill);
+    simulate.args(["simulate", "-f", "many.yaml", "--json", "--from=2027-01-01", "--until=2028-01-01"]);
+    let started = Instant::now();
+    ensure!(simulate.current_dir(&server.folder).stdout(Stdio::null()).status()?.success(), "the simulation failed");
+    println!("\nsimulating a year of 1,000 hourly pipelines: {:.1} s", started.elapsed().as_secs_f64());
     Ok(())
 }

@@ -222,3 +222,52 @@ fn apply_refuses_rules_that_do_not_fit_together_or_cannot_run() {
         assert_eq!(folder.ok(&["get"]), "");
     }
 }
+
+#[test]
+fn a_resync_that_is_running_is_left_to_finish_or_started_again() {
+    let resync =
+        "every: 10m, overlap: skip, action: resync, resync: { snapshot: full, period: beginning, write: merge }";
+    let documents = sync("mode: continuous, rollout: manual") + &schedule("s", resync);
+    let (later, events) = (
+        sync("mode: continuous, rollout: manual, timeout: 1h"),
+        [at("00:21", "apply: later.yaml"), at("00:22", "command: upgrade p")],
+    );
+    Case { documents, later, runs: "p: { duration: 15m }", events: &events }.gives(
+        "00:39",
+        "00:00 p first; 00:10 p waiting overlap; 00:10 p stopped; 00:10 p schedule; 00:20 p skipped overlap; 00:22 p upgraded; \
+         00:22 p stopped; 00:22 p schedule 00:10; 00:30 p skipped overlap; 00:37 p manual",
+    );
+}
+
+#[test]
+fn due_times_that_a_change_leaves_behind_get_an_outcome() {
+    for (change, expected) in [("command: schedule disable p/1", "00:25 p switched; "), ("apply: later.yaml", "")] {
+        let (later, events) =
+            (command("p", "schedule: { every: 1h }"), [at("00:05", "outage: 30m"), at("00:25", change)]);
+        Case { later, events: &events, ..Case::of(command("p", "schedule: { every: 10m }")) }
+            .gives("00:50", &format!("{expected}00:25 p skipped missed 00:10"));
+    }
+}
+
+#[test]
+fn a_waiting_run_follows_its_rule_through_a_rename_and_goes_with_it() {
+    for (later, expected) in
+        [("schedule: { name: new, every: 10m, overlap: wait }", "; 00:25 p schedule 00:20"), ("", "")]
+    {
+        let (later, events) = (command("p", later), [at("00:21", "apply: later.yaml")]);
+        Case {
+            later,
+            runs: "p: { duration: 15m }",
+            events: &events,
+            documents: command("p", "schedule: { every: 10m, overlap: wait }"),
+        }
+        .gives("00:29", &format!("00:10 p schedule; 00:20 p waiting overlap{expected}"));
+    }
+}
+
+#[test]
+fn a_queue_keeps_its_order_while_a_retry_waits() {
+    let documents = command("p", "schedule: { every: 1h, overlap: queue, retry: { attempts: 1, backoff: 3m } }");
+    Case { runs: "p: { duration: 70m, outcomes: [failed, succeeded] }", ..Case::of(documents) }
+        .gives("02:30", "01:00 p schedule; 02:00 p waiting overlap; 02:13 p retry 01:00");
+}
