@@ -88,7 +88,7 @@ fn burst_on_postgres(tidemill: &Path, postgres: &xtask::Postgres, count: usize) 
 /// Milliseconds from the due time until another process can read every start in the store, and until the last end.
 fn burst(server: &Server, count: usize, number: impl Fn(&str) -> Result<i64>) -> Result<(f64, f64)> {
     // A Unix time's only multiple for decades to come is itself.
-    let due = Timestamp::from_second(Timestamp::now().as_second() + 3)?;
+    let due = Timestamp::from_second(Timestamp::now().as_second() + 3 + count as i64 / 2500)?;
     server.apply_many(count, &format!("{{ every: {}s }}", due.as_second()))?;
     let until = |sql: &str, pause| {
         while number(sql)? < count as i64 {
