@@ -72,7 +72,7 @@ impl Mysql {
             .user(Some("root"))
             .db_name(Some(database));
         let shown = |value| match value {
-            Value::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Value::Bytes(bytes) => String::from_utf8_lossy_owned(bytes),
             _ => "∅".into(),
         };
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

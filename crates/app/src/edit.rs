@@ -45,7 +45,7 @@ fn holder<'a>(pipeline: Option<&'a Name>, name: &'a Name) -> (Kind, &'a Name) {
 
 /// A version alone would come again after a delete.
 fn etag(stored: Option<&Stored>) -> String {
-    stored.map(|it| crate::hash(&format!("{} {}", it.version, it.body))[..16].into()).unwrap_or_default()
+    stored.map_or_default(|it| crate::hash(&format!("{} {}", it.version, it.body))[..16].into())
 }
 
 fn changed_meanwhile(resource: &str, etag: &str) -> Error {

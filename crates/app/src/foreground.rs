@@ -48,7 +48,7 @@ impl Workspace {
         });
         let prepared = prepared.collect::<Result<Vec<_>>>()?;
         if prepared.is_empty() {
-            let named = only.map(|name| format!(" named {name}")).unwrap_or_default();
+            let named = only.map_or_default(|name| format!(" named {name}"));
             return Err(Error::not_found(format!("these files have no Pipeline{named}")));
         }
         Ok(prepared)

@@ -118,7 +118,7 @@ impl Monitor {
         now: Timestamp,
     ) -> Result<Vec<Notice>> {
         let (mut health, pipeline) = (self.health.remove(&id).unwrap_or_default(), state.pipeline(&id));
-        let mut found = pipeline.map(|it| health.findings(it, now)).unwrap_or_default();
+        let mut found = pipeline.map_or_default(|it| health.findings(it, now));
         let over = health
             .open
             .extract_if(.., |it| found.extract_if(.., |new| (new.0, &new.1) == (it.kind, &it.stream)).count() == 0);
@@ -171,7 +171,7 @@ fn of_run(run: &Run, time: Timestamp) -> Option<Notice> {
         RunState::Failed => Occasion::Failed,
         _ => return None,
     };
-    let why = run.report.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
+    let why = run.report.error.as_ref().map_or_default(|error| format!(": {}", error.message));
     let message = format!("run {} {}{why}", run.id, word(&run.state));
     Some(Notice { event, time, pipeline: run.pipeline.clone(), message, run: Some(run.id), incident: None })
 }

@@ -28,7 +28,7 @@ impl Vault {
     pub fn new(home: &Home) -> Result<Self> {
         let given = std::env::var_os(KEY_VARIABLE).filter(|key| !key.is_empty());
         let key = given.map(|key| parse(&key.to_string_lossy()).at(KEY_VARIABLE)).transpose()?;
-        Ok(Self { home: home.clone(), key: key.map(OnceLock::from).unwrap_or_default() })
+        Ok(Self { home: home.clone(), key: key.map_or_default(OnceLock::from) })
     }
 
     fn key(&self, file: impl FnOnce(&Home, &str) -> Result<SecretString>) -> Result<&Key> {

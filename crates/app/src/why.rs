@@ -52,7 +52,7 @@ fn outlook(pipeline: &PipelineState, is_excluded: impl Fn(&Clock, Timestamp) -> 
         let until = pause.until.map_or("it is resumed".into(), |until| format!("{until:.0}"));
         format!(
             "It is paused{}, so due times are skipped until {until}.",
-            pause.reason.as_ref().map(|it| format!(" ({it})")).unwrap_or_default()
+            pause.reason.as_ref().map_or_default(|it| format!(" ({it})"))
         )
     });
     let newest = pipeline
@@ -101,14 +101,11 @@ pub fn sentence(Entry { decision, rule, by, .. }: &Entry) -> String {
             format!("A backfill of {count} from {from:.0} to {to:.0} was asked for")
         }
         Decision::Paused { until, reason } => {
-            let until = until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
-            format!("It was paused{until}{}", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
+            let until = until.map_or_default(|until| format!(" until {until:.0}"));
+            format!("It was paused{until}{}", reason.as_ref().map_or_default(|reason| format!(": {reason}")))
         }
         Decision::StreamPaused { stream, reason, .. } => {
-            format!(
-                "The stream {stream} was paused{}",
-                reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default()
-            )
+            format!("The stream {stream} was paused{}", reason.as_ref().map_or_default(|reason| format!(": {reason}")))
         }
         Decision::StreamResumed { stream } => format!("The pause of the stream {stream} ended"),
         Decision::QuarantineReplayed { rows } => format!("The quarantine was replayed, and {rows} of its rows landed"),
@@ -145,11 +142,7 @@ pub fn sentence(Entry { decision, rule, by, .. }: &Entry) -> String {
         }
         Decision::Finished { run, outcome, error } => {
             let was = if matches!(outcome, RunState::Cancelled | RunState::Lost) { "was " } else { "" };
-            format!(
-                "Run {run} {was}{}{}",
-                word(outcome),
-                error.as_ref().map(|error| format!(": {error}")).unwrap_or_default()
-            )
+            format!("Run {run} {was}{}{}", word(outcome), error.as_ref().map_or_default(|error| format!(": {error}")))
         }
         Decision::Skipped { reason, due, count } => {
             let because = match reason {
@@ -193,5 +186,5 @@ pub fn sentence(Entry { decision, rule, by, .. }: &Entry) -> String {
         Decision::ClusterTerminated { cluster, .. } => format!("Terminated {cluster}, which was idle"),
         Decision::Refused { message, .. } => format!("Refused: {}", message.lines().next().unwrap_or_default()),
     };
-    format!("{text}{}.", by.as_ref().map(|by| format!(" (by {by})")).unwrap_or_default())
+    format!("{text}{}.", by.as_ref().map_or_default(|by| format!(" (by {by})")))
 }

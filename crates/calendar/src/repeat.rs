@@ -35,7 +35,7 @@ impl FromStr for Step {
         let lower = text.trim().to_ascii_lowercase();
         let (count, unit) = lower.split_at(lower.find(|c: char| !c.is_ascii_digit()).unwrap_or(lower.len()));
         let unit = unit.trim_start();
-        let unit = UNITS.iter().find(|(name, _)| *name == unit.strip_suffix('s').unwrap_or(unit));
+        let unit = UNITS.iter().find(|(name, _)| *name == unit.trim_suffix('s'));
         match (count.parse(), unit) {
             (Ok(count @ 1..=1_000_000), Some(&(_, unit))) => Ok(Self { count, unit }),
             _ => Err(Refusal(format!(

@@ -56,7 +56,7 @@ fn number(text: &str) -> Result<(Token<'_>, &str), Fault> {
         c.is_ascii_alphanumeric() || *c == '.' || matches!(c, '+' | '-') && text[..*at].ends_with(['e', 'E'])
     };
     let (digits, rest) = text.split_at(text.char_indices().take_while(is_part).count());
-    let whole = digits.strip_suffix(['l', 'L']).unwrap_or(digits);
+    let whole = digits.trim_suffix(['l', 'L']);
     let value = match whole.bytes().all(|byte| byte.is_ascii_digit()) {
         true => whole.parse().ok().map(Value::Integer),
         false => digits

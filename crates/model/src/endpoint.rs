@@ -189,7 +189,7 @@ impl Location {
             return Ok(Self::StandardOutput);
         }
         if let Some(rest) = url.strip_prefix("sqlite:") {
-            return path(rest.strip_prefix("//").unwrap_or(rest)).map(Self::Sqlite);
+            return path(rest.trim_prefix("//")).map(Self::Sqlite);
         }
         match url.split_once("://") {
             // Masking takes a space for the end of a URL.

@@ -35,5 +35,5 @@ pub async fn notify(webhook: Webhook, (id, notice): (i64, &Notice), secrets: Arc
     let request = request.await?.header("tidemill-delivery", id).json(&body);
     let status = request.send().await.map_err(failure)?.status();
     let code = if [400, 413, 422].contains(&status.as_u16()) { Code::InvalidArgument } else { Code::Unavailable };
-    status.is_success().then_some(()).ok_or_else(|| Error::new(code, format!("it answered {status}")))
+    status.is_success().ok_or_else(|| Error::new(code, format!("it answered {status}")))
 }

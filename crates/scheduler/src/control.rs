@@ -23,7 +23,7 @@ impl Step<'_> {
 
     pub(crate) fn not_paused(&self, id: &PipelineId) -> Result<()> {
         let Some(pause) = &self.existing(id)?.pause else { return Ok(()) };
-        let reason = pause.reason.as_ref().map(|reason| format!(" (paused because: {reason})")).unwrap_or_default();
+        let reason = pause.reason.as_ref().map_or_default(|reason| format!(" (paused because: {reason})"));
         Err(Error::precondition(format!("{id} is paused; resume it first{reason}")))
     }
 

@@ -41,7 +41,7 @@ fn word(text: &str) -> (&str, &str) {
 
 fn unquoted(text: &str) -> &str {
     let text = text.trim();
-    ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(text)
+    ['"', '\''].iter().find_map(|quote| text.strip_circumfix(*quote, *quote)).unwrap_or(text)
 }
 
 fn lines(text: &str) -> impl Iterator<Item = Line<'_>> {

@@ -170,7 +170,7 @@ pub(crate) fn translate(mut value: Value, ignore_image: bool, notes: &mut Vec<St
         lower
     };
     let (name, repo) = (lowered("pipeline", pipeline.name), cron.repo.map(|repo| lowered("repo", repo)));
-    let lines = transform.stdin.iter().map(|line| format!("{}\n", line.strip_suffix('\n').unwrap_or(line)));
+    let lines = transform.stdin.iter().map(|line| format!("{}\n", line.trim_suffix('\n')));
     let spec = json!({
         "schedule": {
             "name": "cron",

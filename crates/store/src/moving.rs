@@ -17,7 +17,7 @@ impl Store {
         let is_used = || {
             Error::precondition("the new store is in use").remedy("stop its servers, and move into an empty database")
         };
-        let moved = shared.lead()?.then_some(()).ok_or_else(is_used).and_then(|()| {
+        let moved = shared.lead()?.ok_or_else(is_used).and_then(|()| {
             shared.write(|to| {
                 if !to
                     .rows("SELECT 1 FROM documents UNION ALL SELECT 1 FROM ledger LIMIT 1", &[], |_| Ok(()))?

@@ -95,7 +95,7 @@ pub fn refuse_unless_set_up(server: &str, missing: impl IntoIterator<Item = Opti
         Error::precondition(format!("{server} isn't set up for `cdc`"))
             .remedy(format!("as an administrator, run:{missing}"))
     };
-    missing.is_empty().then_some(()).ok_or_else(refusal)
+    missing.is_empty().ok_or_else(refusal)
 }
 
 /// Tables as they were at one place in the log.

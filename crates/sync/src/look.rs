@@ -82,11 +82,7 @@ fn refusal(job: &Job, chosen: &Selected, (all, shapes): (&[Selected], &[Result<S
 }
 
 fn failure(error: &Error) -> String {
-    format!(
-        "it would fail: {}{}",
-        error.message,
-        error.remedy.as_ref().map(|remedy| format!("; {remedy}")).unwrap_or_default()
-    )
+    format!("it would fail: {}{}", error.message, error.remedy.as_ref().map_or_default(|remedy| format!("; {remedy}")))
 }
 
 /// How many bytes of its log the source keeps for the job.

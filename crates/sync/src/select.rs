@@ -217,7 +217,7 @@ fn derive(job: &Job, number: usize, selected: &mut Vec<Selected>) -> Result<()> 
     });
     let (refusal, inputs) = (inputs.as_ref().err().cloned(), inputs.unwrap_or_default());
     let (first, unit) =
-        (inputs.first().map(|(_, at)| selected[*at].clone()).unwrap_or_default(), refusal.is_none().then_some(number));
+        (inputs.first().map_or_default(|(_, at)| selected[*at].clone()), refusal.is_none().then_some(number));
     let joined: Vec<_> = inputs.iter().filter_map(|(_, at)| selected[*at].unit).collect();
     for (at, chosen) in selected.iter_mut().enumerate() {
         if inputs.iter().any(|input| input.1 == at) || chosen.unit.is_some_and(|unit| joined.contains(&unit)) {

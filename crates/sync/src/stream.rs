@@ -190,7 +190,7 @@ impl<'a> Attempt<'a> {
         seen: Option<&Mutex<Seen>>,
     ) -> Position {
         let Self { job, plan, .. } = self;
-        let quarantine = self.sieve.as_ref().map(Sieve::rows).unwrap_or_default();
+        let quarantine = self.sieve.as_ref().map_or_default(Sieve::rows);
         let earlier = plan.position.as_ref();
         if let Some(earlier) = earlier.filter(|_| job.errand.is_about_quarantine()) {
             return Position { quarantine, ..earlier.clone() };

@@ -35,8 +35,9 @@ impl Peer {
     fn programs(self) -> Result<PathBuf> {
         let packages: &[&str] = match self {
             Self::Apitap => &["apitap==0.63.*", "pyarrow==27.*"],
+            // The latest wheels hold no program: they download one from GitHub.
             Self::Ingestr => &["ingestr==1.1.22"],
-            Self::Dlt => &["dlt[postgres,parquet]==1.31.*", "adbc-driver-postgresql==1.13.*", "pyarrow==27.*"],
+            Self::Dlt => &["dlt[postgres,parquet]==1.34.*", "adbc-driver-postgresql==1.13.*", "pyarrow==27.*"],
             Self::Apscheduler => &["apscheduler[sqlalchemy]==3.11.*"],
         };
         let folder = crate::root().join("target/peers").join(self.name());

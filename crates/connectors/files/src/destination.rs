@@ -125,7 +125,7 @@ impl FileDestination {
         let (stamp, files) =
             (journal.as_ref().map_or(0, |journal| journal.number).to_string(), self.data_files(&path)?);
         let Some(newest) = files.last() else { return Ok(Inspection { stamp, ..Inspection::default() }) };
-        let latest = journal.map(|journal| journal.latest).unwrap_or_default();
+        let latest = journal.map_or_default(|journal| journal.latest);
         let last = files.iter().find(|file| file.path.ends_with(&latest.file)).filter(|_| !latest.file.is_empty());
         let is_edited = !latest.file.is_empty()
             && last.map(|it| fingerprint(volume.blob(it))).transpose()? != Some(latest.fingerprint);
@@ -213,7 +213,7 @@ impl FileDestination {
             Error::precondition("adding to it would change the types, the separator or the encoding that it has")
                 .remedy("write to a new file")
         };
-        self.encoder.can_rewrite(file).and_then(|can| can.then_some(()).ok_or_else(refusal)).at(file)
+        self.encoder.can_rewrite(file).and_then(|can| can.ok_or_else(refusal)).at(file)
     }
 
     fn commit(&self, load: &Load, input: &Input, watch: &Watch) -> Result<u64> {

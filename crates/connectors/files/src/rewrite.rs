@@ -109,7 +109,7 @@ impl Rewrite<'_> {
                 let json = |value| {
                     let mut text = Vec::new();
                     crate::json::write_value(value, kind, &mut text);
-                    String::from_utf8_lossy(&text).into_owned()
+                    String::from_utf8_lossy_owned(text)
                 };
                 Ok(Arc::new((0..batch.num_rows()).map(|row| cells.get(row).map(json)).collect::<StringArray>()) as _)
             }

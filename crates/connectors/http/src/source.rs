@@ -220,7 +220,7 @@ impl Source for HttpSource {
                 return Err(Error::invalid("its `cursor` isn't the one that the Source declares")
                     .remedy("declare it there, and remove it here"));
             }
-            let columns = self.fetched.lock().get(&key(table, stream)).map(|it| it.columns.clone()).unwrap_or_default();
+            let columns = self.fetched.lock().get(&key(table, stream)).map_or_default(|it| it.columns.clone());
             let is_unused = declared.is_some() && stream.cursor.is_none();
             let notes =
                 is_unused.then(|| "it is read in full each time; `sync: incremental` would use its cursor".into());

@@ -185,7 +185,7 @@ impl Walk<'_> {
     }
 
     fn json<'b>(&self, answer: &'b Answer) -> Result<&'b RawValue> {
-        let text = answer.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&answer.body);
+        let text = answer.body.trim_prefix("\u{feff}".as_bytes());
         serde_json::from_slice(if answer.status == 204 { b"null" } else { text }).map_err(|error| {
             let (kind, start) = (answer.header("content-type").unwrap_or("of no type"), String::from_utf8_lossy(text));
             Error::invalid(format!(

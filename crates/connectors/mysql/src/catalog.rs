@@ -73,7 +73,7 @@ pub(crate) fn relations(session: &mut Session, names: &[&str]) -> Result<Vec<Opt
     let [server, tables, columns, indexes, constraints, references, native_keys] = &results[..] else {
         return Err(tidemill_model::Error::internal("the server gave no catalog"));
     };
-    let (server, ignores_case) = server.first().map(|row| (row.text(0), row.number(1) > 0)).unwrap_or_default();
+    let (server, ignores_case) = server.first().map_or_default(|row| (row.text(0), row.number(1) > 0));
     let fold = |name: &str| if ignores_case { name.to_lowercase() } else { name.into() };
     let mut found = std::collections::HashMap::<String, Relation>::new();
     let mut each = |rows: &[Row], add: &dyn Fn(&mut Relation, &Row)| {
@@ -112,7 +112,7 @@ pub(crate) fn relations(session: &mut Session, names: &[&str]) -> Result<Vec<Opt
 
 /// The table's `CREATE TABLE`, with a line for each column and constraint.
 pub(crate) fn definition(session: &mut Session, table: &str) -> Result<String> {
-    Ok(session.rows(&format!("SHOW CREATE TABLE {}", quote(table)))?.pop().map(|row| row.text(1)).unwrap_or_default())
+    Ok(session.rows(&format!("SHOW CREATE TABLE {}", quote(table)))?.pop().map_or_default(|row| row.text(1)))
 }
 
 /// A foreign key of the table's own that changes its rows. MariaDB's catalog hides such rules from a user who only reads.

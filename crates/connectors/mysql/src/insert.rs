@@ -68,8 +68,7 @@ impl Insert<'_> {
             .into_iter()
             .flatten()
             .reduce(|all, set| format!("{all}, {set}"))
-            .map(|sets| format!("SET {sets}"))
-            .unwrap_or_default();
+            .map_or_default(|sets| format!("SET {sets}"));
         let statement = format!(
             "LOAD DATA LOCAL INFILE 'rows' INTO TABLE {table} CHARACTER SET utf8mb4 ({}) {sets}",
             fields.join(", ")

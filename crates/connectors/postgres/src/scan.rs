@@ -132,7 +132,7 @@ impl<'a> Scan<'a> {
             true => format!("SELECT FROM {rows} LIMIT 0;"),
             false => String::new(),
         };
-        let import = self.snapshot.map(|it| format!("SET TRANSACTION SNAPSHOT {};", literal(it))).unwrap_or_default();
+        let import = self.snapshot.map_or_default(|it| format!("SET TRANSACTION SNAPSHOT {};", literal(it)));
         let found = session.row(&format!(
             "{start} {import} {lock} SELECT {}, bytes, tuples, pg_relation_size(oid) / current_setting('block_size')::int,
                  NOT relhassubclass AND current_setting('server_version_num')::int >= 140000, is_rewritten

@@ -80,7 +80,8 @@ impl Tls {
 pub(crate) fn binding_hash(certificate: &CertificateDer) -> Option<Vec<u8>> {
     use ::aws_lc_rs::digest::{SHA256, SHA384, SHA512, digest};
     use x509_cert::der::Decode;
-    let hash = match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm.oid.to_string().as_str() {
+    let hash = match x509_cert::Certificate::from_der(certificate).ok()?.signature_algorithm().oid.to_string().as_str()
+    {
         // With RSA, and with ECDSA.
         "1.2.840.113549.1.1.12" | "1.2.840.10045.4.3.3" => &SHA384,
         "1.2.840.113549.1.1.13" | "1.2.840.10045.4.3.4" => &SHA512,

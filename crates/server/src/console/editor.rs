@@ -46,7 +46,7 @@ pub(super) fn open(view: &View, Query(Opening { rule, copy, target }): Query<Ope
     let original = rule.as_ref().or(copy.as_ref()).map(|text| rule_named(text)).transpose()?;
     let stored =
         original.as_ref().map(|(pipeline, name)| view.workspace.rule_spec(pipeline.as_ref(), name)).transpose()?;
-    let (etag, mut spec) = stored.map(|it| (it.etag, it.spec)).unwrap_or_default();
+    let (etag, mut spec) = stored.map_or_default(|it| (it.etag, it.spec));
     if original.is_none() {
         spec.insert("timezone".into(), json!(view.zone.iana_name()));
     } else if rule.is_none() {

@@ -159,7 +159,7 @@ impl<'a> Member<'a> {
             && wanted.iter().all(|it| form == Form::Journal || has_column(&it.name));
         let mark = stored.as_ref().filter(|it| is_whole && it.fingerprint == fingerprint).and_then(Mark::of);
         let mark = mark.filter(|it| Some(&it.token) == token && shape.revision.keeps_rows_of(&it.revision));
-        let seal = mark.as_ref().map(|it| it.seal.clone()).unwrap_or_default();
+        let seal = mark.as_ref().map_or_default(|it| it.seal.clone());
         let opening = match resync.map(|it| (it.snapshot, it.period)) {
             None => mark.map_or(Opening::Snapshot, |mark| Opening::GoesOn(mark.point)),
             Some((Snapshot::Full, _) | (Snapshot::Incremental, Period::Beginning)) => Opening::Snapshot,

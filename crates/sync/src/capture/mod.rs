@@ -48,7 +48,7 @@ pub(crate) fn follower(job: &Job) -> String {
     let (owner, hash) =
         (job.owner.as_deref().unwrap_or_default(), |text: &str| xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32);
     let name: String = owner.rsplit('/').next().unwrap_or_default().replace('-', "_").chars().take(36).collect();
-    let database = job.source.identity().rsplit('/').next().map(String::from).unwrap_or_default();
+    let database = job.source.identity().rsplit('/').next().map_or_default(String::from);
     format!("tidemill_{name}_{:08x}_{:08x}", hash(&format!("{owner} {database}")), hash(&job.destination.identity()))
 }
 

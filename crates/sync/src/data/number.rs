@@ -18,7 +18,7 @@ impl<'a> Digits<'a> {
     #[inline]
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let split_digits = |text: &'a [u8]| text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        let (whole, rest) = split_digits(text.strip_prefix(b"-").unwrap_or(text));
+        let (whole, rest) = split_digits(text.trim_prefix(b"-"));
         let (fraction, rest) = match rest {
             [b'.', rest @ ..] => Some(split_digits(rest)).filter(|(fraction, _)| !fraction.is_empty())?,
             _ => (&[][..], rest),

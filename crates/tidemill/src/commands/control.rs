@@ -105,6 +105,6 @@ pub fn resume(client: &Client, name: &Name, stream: Option<&str>, out: &mut Outp
     let (path, id) =
         (if stream.is_some() { "streams/resume" } else { "resume" }, PipelineId::new(&client.workspace, name));
     client.post::<Value>(&format!("pipelines/{name}/{path}"), &json!({ "stream": stream }))?;
-    let what = stream.map(|stream| format!("stream {stream} of ")).unwrap_or_default();
+    let what = stream.map_or_default(|stream| format!("stream {stream} of "));
     out.result(&json!({ "resource": id.to_string(), "stream": stream }), format_args!("resumed {what}{id}"))
 }

@@ -123,7 +123,7 @@ pub fn delete(client: &Client, name: &str, out: &mut Output) -> Result<()> {
 
 /// The documents that `NAME`, `KIND/NAME` or a full name means: one at least.
 fn find(client: &Client, text: &str) -> Result<Vec<Document>> {
-    let text = text.strip_prefix(&format!("workspaces/{}/", client.workspace)).unwrap_or(text);
+    let text = text.trim_prefix(&format!("workspaces/{}/", client.workspace));
     let named = text.split_once('/').and_then(|(kind, name)| Some((vec![Kind::from_collection(kind)?], name)));
     let is_any_kind = named.is_none();
     let (kinds, name) = named.unwrap_or((Kind::ALL.to_vec(), text));

@@ -37,8 +37,8 @@ pub fn status(client: &Client, out: &mut Output) -> Result<()> {
 }
 
 fn pause(Pause { until, reason }: &Pause) -> String {
-    let until = until.map(|until| format!(" until {}", time(Some(until)))).unwrap_or_default();
-    format!("paused{until}{}", reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
+    let until = until.map_or_default(|until| format!(" until {}", time(Some(until))));
+    format!("paused{until}{}", reason.as_ref().map_or_default(|reason| format!(": {reason}")))
 }
 
 fn lag(Lag { lag_seconds, retained_bytes }: &Lag) -> impl Iterator<Item = String> {
@@ -50,7 +50,7 @@ fn lag(Lag { lag_seconds, retained_bytes }: &Lag) -> impl Iterator<Item = String
 }
 
 pub fn incidents(client: &Client, pipeline: Option<&Name>, only_open: bool, out: &mut Output) -> Result<()> {
-    let of = pipeline.map(|name| format!("pipeline={name}&")).unwrap_or_default();
+    let of = pipeline.map_or_default(|name| format!("pipeline={name}&"));
     let mut all: Vec<Incident> = client.list(&format!("incidents?{of}open=true&"), usize::MAX)?;
     let recent: Vec<Incident> = if only_open { Vec::new() } else { client.list(&format!("incidents?{of}"), 20)? };
     all.extend(recent.into_iter().filter(|it| it.closed.is_some()));
@@ -70,7 +70,7 @@ pub fn incidents(client: &Client, pipeline: Option<&Name>, only_open: bool, out:
 
 fn latest(client: &Client, pipeline: Option<&Name>, rule: Option<&Name>, limit: usize) -> Result<Vec<Run>> {
     let filters = [("pipeline", pipeline), ("rule", rule)]
-        .map(|(key, name)| name.map(|name| format!("{key}={name}&")).unwrap_or_default());
+        .map(|(key, name)| name.map_or_default(|name| format!("{key}={name}&")));
     client.list(&format!("runs?{}", filters.concat()), limit)
 }
 
@@ -130,7 +130,7 @@ pub fn logs(client: &Client, name: &Name, follow: bool, out: &mut Output) -> Res
         let is_last = log.complete || !follow;
         run = client.get(&format!("runs/{}?waitMs={}", run.id, if is_last { 0 } else { 200 }))?;
         if is_last {
-            let why = run.report.error.map(|error| format!(": {error}")).unwrap_or_default();
+            let why = run.report.error.map_or_default(|error| format!(": {error}"));
             note(format_args!("run {} of {}: {}{why}", run.id, run.pipeline, word(&run.state)));
             return Ok(());
         }

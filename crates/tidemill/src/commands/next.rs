@@ -21,10 +21,8 @@ pub fn next(global: &Global, options: &Next, out: &mut Output) -> Result<()> {
                 .map(|from| from.parse::<Moment>())
                 .transpose()
                 .map_err(|it| Error::from(it).at("--from"))?;
-            let path = format!(
-                "pipelines/{name}/next?{}count={count}",
-                from.map(|it| format!("after={it}&")).unwrap_or_default()
-            );
+            let path =
+                format!("pipelines/{name}/next?{}count={count}", from.map_or_default(|it| format!("after={it}&")));
             Client::new(global, Intent::Look)?.get(&path)?
         }
         None => {

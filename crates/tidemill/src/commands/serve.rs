@@ -93,7 +93,7 @@ async fn until_stopped(
     let api = axum::serve(listener, tidemill_server::router(gate.clone())?);
     let api = tokio::spawn(api.with_graceful_shutdown(async { _ = closed.await }).into_future());
     tracing::info!("ready at http://{address}; the API's token is in {}", home.dir().join("token").display());
-    let url = home.server()?.map(|server| server.url).unwrap_or_default();
+    let url = home.server()?.map_or_default(|server| server.url);
     // A log in JSON is for a collector, which many people can read.
     if !global.json {
         tracing::info!("for half an hour, this signs you in to the console: {url}{}", gate.sign_in_path());

@@ -55,7 +55,7 @@ pub fn quarantine(
     out: &mut Output,
 ) -> Result<()> {
     let path = format!("pipelines/{}/quarantine", pipeline.name);
-    let query = stream.as_ref().map(|stream| format!("stream={}&", escaped(stream))).unwrap_or_default();
+    let query = stream.as_ref().map_or_default(|stream| format!("stream={}&", escaped(stream)));
     if *replay {
         let report: Report = client.post(&format!("{path}/replay?{query}"), &json!({}))?;
         let text = format!("replayed {}; {} left in the quarantine", counted(report.rows, "row"), report.quarantined);

@@ -213,7 +213,7 @@ fn values_keep_their_form_and_a_late_field_is_kept() {
 #[test]
 fn a_first_load_goes_on_from_its_last_window() {
     static QUOTA: AtomicUsize = AtomicUsize::new(2);
-    let web = Web::start(|asked| match QUOTA.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
+    let web = Web::start(|asked| match QUOTA.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
         Ok(_) => Reply::ok(json!([{ "id": asked.param("from"), "at": asked.param("from") }])),
         Err(_) => Reply::new(429, "{}").with("retry-after", 86_400),
     });

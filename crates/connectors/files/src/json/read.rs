@@ -127,7 +127,7 @@ impl<'de, F: FnMut(&RawValue) -> bool> Visitor<'de> for Items<F> {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            self.0(&item).then_some(()).ok_or_else(|| de::Error::custom("stopped"))?;
+            self.0(&item).ok_or_else(|| de::Error::custom("stopped"))?;
         }
         Ok(())
     }

@@ -115,8 +115,7 @@ impl MysqlSource {
             return Ok(missing);
         }
         let user = session.value("SELECT current_user()")?.unwrap_or_default();
-        let user =
-            user.rsplit_once('@').map(|(name, host)| format!("{}@{}", quote(name), quote(host))).unwrap_or_default();
+        let user = user.rsplit_once('@').map_or_default(|(name, host)| format!("{}@{}", quote(name), quote(host)));
         let is_refused = |error: &Error| matches!(error.code, Code::PermissionDenied | Code::Unauthenticated);
         let database = &self.server.settings.database;
         let is_in = |names: String| names.split(',').any(|name| name == database);
