@@ -31,28 +31,53 @@ pub fn run(tidemill: &Path, options: &Options) -> Result<()> {
     Ok(())
 }
 
+fn apscheduler(cost: &str, count: usize, store: &str) -> Result<String> {
+    let mut script = Peer::Apscheduler.script("apscheduler_costs.py", &[cost, &count.to_string(), store])?;
+    Ok(output(&mut script)?.trim().into())
+}
+
 fn bursts(tidemill: &Path, options: &Options) -> Result<()> {
-    let runs = options.runs.get();
-    let peer = |count: usize, store: &str| -> Result<f64> {
-        let mut script = Peer::Apscheduler.script("apscheduler_delay.py", &[&count.to_string(), store])?;
-        Ok(output(&mut script)?.trim().parse()?)
-    };
-    println!("| due at once | tidemill | APScheduler on SQLite | ratio | APScheduler in memory | all commands ended |");
-    println!("| --- | --- | --- | --- | --- | --- |");
+    println!(
+        "| due at once | tidemill | floor | APScheduler on SQLite | ratio | APScheduler in memory | all commands ended | floor |"
+    );
+    println!("|{}", " --- |".repeat(8));
     for count in [1, 100, 1000, FLEET] {
+        let peer = |store| -> Result<f64> { Ok(apscheduler("delay", count, store)?.parse()?) };
         let lap = |_| {
-            burst_on_sqlite(tidemill, count)
-                .and_then(|(started, ended)| Ok([started, peer(count, "sqlite")?, peer(count, "memory")?, ended]))
+            let (started, ended) = burst_on_sqlite(tidemill, count)?;
+            Ok([started, bare_commit(count)?, peer("sqlite")?, peer("memory")?, ended, bare_commands(count)?])
         };
-        let laps = (0..runs).map(lap).collect::<Result<Vec<_>>>()?;
-        let [ours, stored, volatile, ended] = [0, 1, 2, 3].map(|at| median(laps.iter().map(|lap| lap[at])));
+        let laps = (0..options.runs.get()).map(lap).collect::<Result<Vec<_>>>()?;
+        let [ours, committed, stored, volatile, ended, spawned] =
+            std::array::from_fn(|at| median(laps.iter().map(|lap| lap[at])));
         println!(
-            "| {count} | {ours:.1} ms | {stored:.1} ms | {:.2} | {volatile:.1} ms | {ended:.0} ms |",
+            "| {count} | {ours:.1} ms | {committed:.1} ms | {stored:.1} ms | {:.2} | {volatile:.1} ms | {ended:.0} ms | {spawned:.0} ms |",
             ours / stored
         );
     }
     println!();
     Ok(())
+}
+
+/// Milliseconds for one durable SQLite commit of a short row for each start.
+fn bare_commit(count: usize) -> Result<f64> {
+    let folder = tempfile::tempdir()?;
+    let mut store = rusqlite::Connection::open(folder.path().join("floor.db"))?;
+    store.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE starts (name, time)")?;
+    let (started, starts) = (Instant::now(), store.transaction()?);
+    for number in 0..count {
+        let start = (format!("p{number}"), Timestamp::now().as_microsecond());
+        starts.prepare_cached("INSERT INTO starts VALUES (?, ?)")?.execute(start)?;
+    }
+    starts.commit()?;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
+}
+
+/// Milliseconds for `xargs` to run as many commands, on all cores.
+fn bare_commands(count: usize) -> Result<f64> {
+    let started = Instant::now();
+    output(Command::new("sh").args(["-c", &format!("seq {count} | xargs -n1 -P$(nproc) /bin/true")]))?;
+    Ok(started.elapsed().as_secs_f64() * 1e3)
 }
 
 fn shared(tidemill: &Path, options: &Options) -> Result<()> {
@@ -150,6 +175,9 @@ fn fleet(tidemill: &Path, options: &Options) -> Result<()> {
     // A tick is a hundredth of a second, so ticks a second are percent.
     let percent = (ticks()? - before) / IDLE.as_secs_f64();
     println!("| idle | {:.0} MiB, {percent:.2}% of a core |", server.status("VmRSS")? / 1024.0);
+    for store in ["sqlite", "memory"] {
+        println!("| APScheduler's {store} store | {} |", apscheduler("fleet", FLEET, store)?);
+    }
     server.time(&["sync", "p1", "--wait"])?;
     let mut server = server.restarted(add_history)?;
     println!("\n| with a million runs too | with a server | with none |\n| --- | --- | --- |");
