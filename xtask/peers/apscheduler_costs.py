@@ -46,8 +46,8 @@ def fleet(count: int, store: MemoryJobStore | SQLAlchemyJobStore) -> str:
     for _ in range(count):
         scheduler.add_job(job, "cron", month=2, day=29, hour=3)
     seconds = time.monotonic() - started
-    scheduler.shutdown()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
+    scheduler.shutdown()
     return f"{seconds:.1f} s to add all; {pages * resource.getpagesize() / 2**20:.0f} MiB"
 
 
