@@ -13,13 +13,14 @@ pub(super) const COLUMNS: &str = "id bigint NOT NULL, depot integer NOT NULL, pa
     promised date, remark text, route jsonb, scanned_at timestamptz NOT NULL, changed_at timestamptz NOT NULL";
 
 /// Rows of about 240 bytes. Every value follows from the id.
+/// The times stay in the past for 40 million rows. Each sync would read a row of the future again.
 pub(super) const VALUES: &str = "n, n * 7919 % 4000, md5(n || 'p')::uuid, (ARRAY['sorted', 'in transit', 'handed over'])[n % 3 + 1], \
     'flat ' || n * 31 % 900 || ', ' || (ARRAY['Tromsø', 'Łódź', 'Αθήνα', 'Leeds', '大阪'])[n % 5 + 1], \
     n * 613 % 50000 / 100.0, nullif(n * 271 % 9973, 7) / 13::float8, n % 9 = 0, \
     CASE WHEN n % 2 = 0 THEN date '2024-01-01' + (n % 700)::int END, \
     CASE WHEN n % 4 > 0 THEN E'Gate code, \"side\" door;\\nask for ' || md5(n || 'r') || ' at the desk' END, \
     CASE WHEN n % 6 > 0 THEN jsonb_build_object('hub', 'h' || n % 40, 'legs', n % 7) END, \
-    timestamptz '2024-01-01Z' + n * interval '17.000019 s', timestamptz '2024-01-02Z' + n * interval '17.000023 s'";
+    timestamptz '2004-01-01Z' + n * interval '17.000019 s', timestamptz '2004-01-02Z' + n * interval '17.000023 s'";
 
 /// What one turn took.
 #[derive(Clone, Copy)]
