@@ -1,6 +1,6 @@
 //! A Kubernetes API server with its etcd. No controller or kubelet runs, so no pod does.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
@@ -41,11 +41,16 @@ impl Kubernetes {
         );
         daemon.start(("kube-apiserver", "KILL"), arguments.split(' ').map(Into::into))?;
         let roots = RootCerts::new_with_certs(&[Certificate::from_der(identity.cert.der()).to_owned()]);
-        let agent =
-            ureq::Agent::config_builder().proxy(None).tls_config(TlsConfig::builder().root_certs(roots).build());
+        let agent = ureq::Agent::config_builder()
+            .proxy(None)
+            .http_status_as_error(false)
+            .tls_config(TlsConfig::builder().root_certs(roots).build());
         let server =
             Self { url: format!("https://127.0.0.1:{port}"), agent: agent.build().into(), daemon, _etcd: etcd };
-        server.daemon.wait_until(|| server.ask("GET", "/api/v1/namespaces/default", &Value::Null))?;
+        // It answers before it can give a Service an address. Its own Service shows that it can.
+        server
+            .daemon
+            .wait_until(|| server.ask("GET", "/api/v1/namespaces/default/services/kubernetes", &Value::Null))?;
         Ok(server)
     }
 
@@ -66,6 +71,9 @@ impl Kubernetes {
         let request =
             request.header("authorization", format!("Bearer {TOKEN}")).header("content-type", "application/json");
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        Ok(serde_json::from_slice(&self.agent.run(request.body(body)?)?.body_mut().read_to_vec()?)?)
+        let mut answer = self.agent.run(request.body(body)?)?;
+        let text = answer.body_mut().read_to_string()?;
+        ensure!(answer.status().is_success(), "{method} {path}: {text}");
+        Ok(serde_json::from_str(&text)?)
     }
 }
