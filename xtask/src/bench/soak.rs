@@ -27,7 +27,9 @@ pub fn run(tidemill: &Path, minutes: u64) -> Result<()> {
     let runs = late[0].1 - early[0].1;
     ensure!(runs > 60.0 * minutes as f64, "too little has run");
     for name in names.iter().filter(|name| !["missing", "fail", "hang"].contains(name)) {
-        ensure!(!server.ask(&["runs", name, "--limit=0"])?.contains("failed"), "{name} has failed");
+        let runs = server.ask(&["runs", name, "--limit=0"])?;
+        let failed: Vec<_> = runs.lines().filter(|line| line.contains("failed")).collect();
+        ensure!(failed.is_empty(), "{name} has failed:\n{}", failed.join("\n"));
     }
     for ((what, early), (_, late)) in early.iter().zip(&late).skip(1) {
         let allowed = match *what {
@@ -53,7 +55,7 @@ fn set_up(rig: &Rig, server: &Server) -> Result<Vec<&'static str>> {
         ("merge", (source, target), "{ name: merged, sync: incremental, cursor: changed_at }", ""),
         ("follow", (source, target), "{ name: followed, sync: cdc }", ""),
         ("lake", (source, "url: lake/"), "{ name: parcels }", ""),
-        ("back", ("url: lake/", "url: back.db"), "{ name: parcels }", ""),
+        ("back", ("url: seed/", "url: back.db"), "{ name: parcels }", ""),
         ("transform", (source, "url: fees.db"), "{ name: parcels }", query),
         ("missing", (source, target), "{ name: missing }", "heal: { mode: 'off' }"),
     ];
@@ -65,6 +67,7 @@ fn set_up(rig: &Rig, server: &Server) -> Result<Vec<&'static str>> {
     let all =
         syncs.map(|(name, ends, streams, more)| documents(name, ends, streams, &format!("{every}, {more}"))).concat()
             + &commands.map(|(name, spec)| document("Pipeline", name, &format!("{every}, {spec}"))).concat();
+    server.ask(&["copy", &rig.postgres.url("source"), "seed/", "--stream=parcels"])?;
     server.apply(&all)?;
     std::thread::sleep(Duration::from_secs(5));
     rig.target("CREATE VIEW fees AS SELECT sum(fee) FROM parcels")?;
